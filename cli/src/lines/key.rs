@@ -1,0 +1,57 @@
+//! The key of a line.
+
+use std::num::NonZeroUsize;
+
+use memchr::memmem::Finder;
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+#[derive(Clone)]
+pub(crate) struct KeyField {
+    /// `None` for the whole line.
+    field: Option<NonZeroUsize>,
+    delimiter: Finder<'static>,
+}
+
+impl KeyField {
+    pub(crate) fn new(field: Option<NonZeroUsize>, delimiter: char) -> Self {
+        Self { field, delimiter: Finder::new(&delimiter.to_string()).into_owned() }
+    }
+
+    /// `line` ends in a newline. A missing field is the empty key.
+    pub(crate) fn of<'a>(&self, line: &'a [u8]) -> &'a [u8] {
+        let line = line.strip_suffix(b"\r\n").unwrap_or(&line[..line.len() - 1]);
+        // On any line, since files that were joined with `cat` keep their marks.
+        let mut rest = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
+        let Some(field) = self.field else { return rest };
+        for _ in 1..field.get() {
+            let Some(at) = self.delimiter.find(rest) else { return &[] };
+            rest = &rest[at + self.delimiter.needle().len()..];
+        }
+        &rest[..self.delimiter.find(rest).unwrap_or(rest.len())]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_leave_out_line_ends_and_marks() {
+        for (field, delimiter, line, key) in [
+            (0, '\t', "a\tb\n", "a\tb"),
+            (0, '\t', "\u{feff}a\r\n", "a"),
+            (0, '\t', "a\r\r\n", "a\r"),
+            (0, '\t', "\n", ""),
+            (1, '\t', "\u{feff}a\tb\n", "a"),
+            (1, '\t', "a\n", "a"),
+            (2, '\t', "a\n", ""),
+            (2, '\t', "a\t\tc\n", ""),
+            (2, ',', "a,b\r\n", "b"),
+            (3, '§', "a§b§ç§d\n", "ç"),
+        ] {
+            let found = KeyField::new(NonZeroUsize::new(field), delimiter).of(line.as_bytes());
+            assert_eq!(found, key.as_bytes(), "field {field} of {line:?}");
+        }
+    }
+}

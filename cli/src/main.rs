@@ -1,0 +1,53 @@
+//! The `penstock` command.
+
+mod commands;
+mod crew;
+mod lines;
+mod options;
+mod report;
+mod sizing;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use commands::{bench, recv, send, shuffle};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// Shuffles lines between files, processes and machines: partitioned, in order, in fixed memory.
+#[derive(Parser)]
+#[command(name = "penstock", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Partition the lines of files into DIR/part-00000 and so on
+    Shuffle(shuffle::Args),
+    /// Partition the lines of files among `recv` processes
+    Send(send::Args),
+    /// Write one consumer's lines from `send` processes to standard output
+    Recv(recv::Args),
+    /// Measure speed on this machine
+    #[command(subcommand)]
+    Bench(bench::Command),
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    // Each consumer takes a file or a socket. If this fails, running out of them is reported.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+
+    let outcome = match command {
+        Command::Shuffle(args) => shuffle::run(args),
+        Command::Send(args) => send::run(args),
+        Command::Recv(args) => recv::run(args),
+        Command::Bench(command) => bench::run(command),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let _ = writeln!(io::stderr(), "penstock: {error:#}");
+    ExitCode::FAILURE
+}

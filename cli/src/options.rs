@@ -1,0 +1,133 @@
+//! Options that several commands share.
+
+use std::num::NonZeroUsize;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, ValueEnum};
+use penstock::{Node, NodeBuilder, Route};
+
+use crate::lines::KeyField;
+
+/// The most key groups that Flink allows, and so the most consumers.
+const CONSUMERS_MAX: u64 = 32_768;
+
+pub(crate) fn consumer_count() -> RangedU64ValueParser<usize> {
+    (1..=CONSUMERS_MAX).into()
+}
+
+pub(crate) fn size(text: &str) -> Result<usize, String> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.0.try_into().ok());
+    bytes.ok_or_else(|| "expected a size, such as 16MiB".to_owned())
+}
+
+pub(crate) fn url(text: &str) -> Result<String, &'static str> {
+    let is_url = text.contains("://") && !text.contains(char::is_control);
+    is_url.then(|| text.to_owned()).ok_or("expected a URL, such as tcp://127.0.0.1:7000")
+}
+
+fn delimiter(text: &str) -> Result<char, &'static str> {
+    if text == r"\t" {
+        Ok('\t')
+    } else {
+        text.parse().map_err(|_| r"expected one character, or \t")
+    }
+}
+
+/// The way from the producing side to the consuming side of one process.
+#[derive(Clone)]
+pub(crate) enum Via {
+    Local,
+    Url(String),
+}
+
+impl Via {
+    /// Starts the producing and the consuming node, which are one and the same if local.
+    pub(crate) fn start(&self, node: impl Fn() -> NodeBuilder) -> Result<(Node, Node)> {
+        Ok(match self {
+            Self::Local => node().start().map(|node| (node.clone(), node))?,
+            Self::Url(url) => (node().listen(url).start()?, node().start()?),
+        })
+    }
+}
+
+impl FromStr for Via {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            penstock::LOCAL => Ok(Self::Local),
+            _ => url(text)
+                .map(Self::Url)
+                .map_err(|_| "expected `local`, or a URL such as tcp://127.0.0.1:0"),
+        }
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Memory {
+    /// Memory for buffers and their tables
+    #[arg(long = "memory", value_name = "SIZE", default_value = "64MiB", value_parser = size)]
+    pub(crate) bytes: usize,
+}
+
+#[derive(Args)]
+pub(crate) struct PeerTimeout {
+    /// How long the other side may be silent before it counts as lost
+    #[arg(long = "peer-timeout", value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
+    pub(crate) duration: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum By {
+    /// Where Flink's keyBy puts the key as a string
+    Key,
+    /// Where Kafka's Java producer puts the key
+    KafkaKey,
+    /// To each consumer in turn
+    Rebalance,
+    /// To every consumer
+    Broadcast,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Routing")]
+pub(crate) struct Routing {
+    /// How a line finds its consumer
+    #[arg(long, value_enum, default_value = "key")]
+    pub(crate) by: By,
+    /// The field that is the key, counted from 1 [default: the whole line]
+    #[arg(long, value_name = "K")]
+    key_field: Option<NonZeroUsize>,
+    /// The character between fields [default: tab]
+    #[arg(long, value_name = "C", value_parser = delimiter, requires = "key_field")]
+    delimiter: Option<char>,
+    /// The number of Flink key groups [default: Flink's for this many consumers]
+    #[arg(long, value_name = "M", value_parser = consumer_count())]
+    max_parallelism: Option<usize>,
+}
+
+impl Routing {
+    /// Refuses options that would have no effect, since whoever gave them expects one.
+    pub(crate) fn route(&self, consumers: usize) -> Result<Route> {
+        let keyed = matches!(self.by, By::Key | By::KafkaKey);
+        ensure!(keyed || self.key_field.is_none(), "--key-field needs --by key or --by kafka-key");
+        Ok(match (self.by, self.max_parallelism) {
+            (by, Some(groups)) => {
+                ensure!(by == By::Key, "--max-parallelism needs --by key");
+                ensure!(groups >= consumers, "--max-parallelism must be at least --consumers");
+                Route::by_key_groups(consumers, groups)
+            }
+            (By::Key, None) => Route::by_key(consumers),
+            (By::KafkaKey, None) => Route::by_kafka_key(consumers),
+            (By::Rebalance, None) => Route::rebalance(consumers),
+            (By::Broadcast, None) => Route::broadcast(consumers),
+        })
+    }
+
+    pub(crate) fn key_field(&self) -> KeyField {
+        KeyField::new(self.key_field, self.delimiter.unwrap_or('\t'))
+    }
+}

@@ -1,0 +1,48 @@
+//! Fitting a number of channels into `--memory`.
+
+use anyhow::{Result, bail};
+use bytesize::ByteSize;
+use penstock::{Node, NodeBuilder};
+
+const SEGMENT_SIZES: [usize; 7] = [32 << 10, 16 << 10, 8 << 10, 4 << 10, 2 << 10, 1 << 10, 512];
+
+/// A channel's guarantee on either side, or its link's, and spare to keep it moving.
+const SEGMENTS_PER_CHANNEL: usize = 3;
+const SEGMENTS_BESIDES: usize = 24;
+/// A generous figure for a channel's entries in all of a node's tables.
+const TABLE_BYTES_PER_CHANNEL: usize = 3 << 10;
+/// Slots beyond the planned ones, for strangers and for peers that dial again.
+const SPARE_SLOTS: usize = 8;
+
+/// The memory of one node of the process.
+#[derive(Clone, Copy)]
+pub(crate) struct Sizing {
+    bytes: usize,
+    channels: usize,
+    pub(crate) segment_size: usize,
+}
+
+impl Sizing {
+    /// Splits `memory` among `nodes`, with the largest segments at which each holds `channels`.
+    pub(crate) fn fit(memory: usize, nodes: usize, channels: usize) -> Result<Self> {
+        let needed = |segment_size: usize| {
+            let segments = channels * SEGMENTS_PER_CHANNEL + SEGMENTS_BESIDES;
+            nodes
+                * (segments * (segment_size + 128)
+                    + (channels + SPARE_SLOTS) * TABLE_BYTES_PER_CHANNEL)
+        };
+        let Some(&segment_size) = SEGMENT_SIZES.iter().find(|&&size| needed(size) <= memory) else {
+            let least = needed(SEGMENT_SIZES[SEGMENT_SIZES.len() - 1]).div_ceil(1 << 10);
+            bail!(
+                "{} of memory is too little here; give at least --memory {least}KiB",
+                ByteSize(memory as u64)
+            );
+        };
+        Ok(Self { bytes: memory / nodes, channels, segment_size })
+    }
+
+    pub(crate) fn node(&self, peers: usize) -> NodeBuilder {
+        let node = Node::builder().memory(self.bytes).segment_size(self.segment_size);
+        node.channels(self.channels + SPARE_SLOTS).links(peers + SPARE_SLOTS)
+    }
+}

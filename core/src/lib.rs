@@ -1,0 +1,67 @@
+//! The core of Penstock: a stream processor's shuffle, with no allocator, no I/O and no clock.
+//!
+//! [`start`] carves a node out of one [`Region`] of memory, and returns its two halves. The
+//! [`Exchange`] opens [`ResultPartition`]s to write records to and [`InputGate`]s to read them from.
+//! The [`Driver`] runs timers, and moves bytes between nodes over any [`Transport`].
+//!
+//! Nothing here blocks. A call that cannot go on says so, and the matching `poll_` call arranges
+//! for a [`Waker`](core::task::Waker) to be woken. On a host, the `penstock` crate adds memory,
+//! threads, a clock and TCP.
+//!
+//! ```
+//! use penstock_core::{Config, GateOptions, Limits, PartitionId, PartitionOptions};
+//! use penstock_core::{Region, Route, Source, Step};
+//!
+//! const LIMITS: Limits = {
+//!     let mut limits = Limits::new(4);
+//!     limits.segment_size = 256;
+//!     limits
+//! };
+//! # let memory: &'static mut [u8; LIMITS.bytes()] = Box::leak(Box::new([0; LIMITS.bytes()]));
+//! // `memory` is a `&'static mut [u8; LIMITS.bytes()]`.
+//! let (exchange, _driver) = penstock_core::start(Region::new(memory), &Config::new(LIMITS))?;
+//!
+//! let readings = PartitionId::new("readings", 0);
+//! let mut partition = exchange.partition(readings, Route::forward(), PartitionOptions::new())?;
+//! let mut gate = exchange.gate(&[Source::local(readings, 0)], GateOptions::new())?;
+//!
+//! partition.try_emit(b"21.5")?;
+//! partition.finish()?;
+//!
+//! assert_eq!(gate.try_advance()?, Step::Record);
+//! assert_eq!(gate.bytes(), b"21.5");
+//! assert_eq!(gate.try_advance()?, Step::End);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Features
+//!
+//! - `std` guards the node's tables with a mutex, and lets `String` and `Vec<u8>` be keys. Without
+//!   it, the program must link an implementation of the `critical-section` crate.
+
+#![no_std]
+
+#[cfg(any(feature = "std", test, loom))]
+extern crate std;
+
+mod sync;
+mod text;
+mod time;
+
+mod memory;
+mod shuffle;
+pub mod transport;
+
+mod link;
+mod node;
+#[cfg(all(test, not(loom)))]
+mod testing;
+
+pub use link::Driver;
+pub use memory::{ALIGNMENT_MAX, Buffer, Region};
+pub use node::{Config, Footprint, StartError, start};
+pub use shuffle::*;
+pub use text::Detail;
+pub use time::Instant;
+#[doc(inline)]
+pub use transport::Transport;

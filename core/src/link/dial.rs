@@ -1,0 +1,221 @@
+//! Making links and ending them: dialling with retries, accepting, and the handshake.
+
+use core::ops::DerefMut;
+use core::time::Duration;
+
+use super::Turn;
+use super::frame::{Frame, Hello, VERSION};
+use super::table::{Contact, Link, Phase, Reach, Session};
+use crate::memory::{ALIGNMENT_MAX, Id, hash};
+use crate::shuffle::{Cause, Limits, NodeName, Peer};
+use crate::text::Detail;
+use crate::time::Instant;
+use crate::transport::{ConnectionId, Transport, TransportError};
+
+const RETRY_FIRST: Duration = Duration::from_millis(10);
+const RETRY_MAX: Duration = Duration::from_millis(500);
+const HEARTBEAT_MIN: Duration = Duration::from_millis(2);
+
+/// Why a link ends.
+#[derive(Clone, Copy)]
+pub(super) struct Ending {
+    pub(super) cause: Cause,
+    /// Whether dialling again is pointless.
+    pub(super) permanent: bool,
+}
+
+impl From<Cause> for Ending {
+    fn from(cause: Cause) -> Self {
+        Self { cause, permanent: matches!(cause, Cause::Protocol(_)) }
+    }
+}
+
+impl From<TransportError> for Ending {
+    fn from(error: TransportError) -> Self {
+        Self { cause: Cause::ConnectionLost(error.detail()), permanent: error.is_permanent() }
+    }
+}
+
+fn unreachable(reason: &str) -> Ending {
+    Cause::Unreachable(Detail::new(reason)).into()
+}
+
+impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
+    pub(super) fn dial(&mut self, peer: Id<Peer>) {
+        match self.connect(self.exchange.with(|state| state.peer_name(peer)).as_str()) {
+            Ok((transport, connection)) => {
+                let phase = Phase::Greeting { dialled: Some(peer), inbound: false };
+                self.links.contact(peer).reach =
+                    Reach::Dialling(self.add_link(transport, connection, phase));
+            }
+            Err(ending) => self.dial_failed(peer, self.now, ending),
+        }
+    }
+
+    /// Greets a connection that was dialled or has come in.
+    pub(super) fn opened(&mut self, transport: usize, connection: ConnectionId) {
+        let link = match self.links.find(transport, connection) {
+            Some(link) => link,
+            None if !self.closing && self.make_room() => self.add_link(
+                transport,
+                connection,
+                Phase::Greeting { dialled: None, inbound: true },
+            ),
+            None => return self.transports[transport].close(connection),
+        };
+        let hello = Hello {
+            version_min: VERSION,
+            version_max: VERSION,
+            segment_size: self.exchange.limits().segment_size,
+            timeout: self.settings.peer_timeout,
+            incarnation: self.settings.incarnation,
+            name: NodeName::new(self.exchange.name()).unwrap_or(NodeName::EMPTY),
+        };
+        self.send_now(link, &Frame::Hello(hello));
+    }
+
+    /// Completes the handshake.
+    pub(super) fn greeted(
+        &mut self,
+        link: Id<Link>,
+        dialled: Option<Id<Peer>>,
+        hello: &Hello,
+    ) -> Result<(), Ending> {
+        let Hello { version_min, version_max, segment_size, timeout, incarnation, name } = *hello;
+        if !(version_min..=version_max).contains(&VERSION) {
+            let versions = format_args!(
+                "version {VERSION} met versions {version_min} to {version_max}; upgrade the older node"
+            );
+            return Err(Cause::Protocol(Detail::new(versions)).into());
+        }
+        if !Limits::SEGMENT_SIZES.contains(&segment_size)
+            || !(segment_size as usize).is_multiple_of(ALIGNMENT_MAX)
+        {
+            return Err(
+                Cause::Protocol(Detail::new("a hello gave an impossible segment size")).into()
+            );
+        }
+        let peer = self.exchange.with(|state| state.link_peer(dialled, name, segment_size));
+        let peer =
+            peer.ok_or_else(|| unreachable("a node has as many links as it can; raise its limit"))?;
+        let linked = Contact { reach: Reach::Linked(link), failures: 0 };
+        // If both ends dialled at once, ours carries on as a second link: the peer may be using it.
+        if let Reach::Dialling(other) = core::mem::replace(self.links.contact(peer), linked).reach {
+            self.links[other].phase = Phase::Greeting { dialled: None, inbound: false };
+        }
+        let heartbeat = (timeout / 4).max(HEARTBEAT_MIN);
+        let session = Session { peer, heartbeat, name_hash: hash(&[name.as_bytes()]), incarnation };
+        self.links[link].phase = Phase::Open(session);
+        self.links[link].last_heard = self.now;
+        self.links.arm(self.now + heartbeat.min(self.settings.peer_timeout));
+        if !name.as_bytes().is_empty() {
+            self.probe_earlier_incarnations(&session);
+        }
+        Ok(())
+    }
+
+    /// Tells the peer why, as far as the connection allows, and ends the link.
+    pub(super) fn break_off(&mut self, link: Id<Link>, ending: Ending) {
+        if !matches!(self.links[link].phase, Phase::Leaving) {
+            self.send_now(link, &Frame::Goodbye(ending.cause));
+        }
+        self.end_link(link, ending);
+    }
+
+    pub(super) fn end_link(&mut self, id: Id<Link>, ending: Ending) {
+        let link = self.links.remove(id);
+        self.transports[link.transport].close(link.connection);
+        match link.phase {
+            Phase::Greeting { dialled: Some(peer), .. } => {
+                self.dial_failed(peer, link.last_heard, ending)
+            }
+            Phase::Open(Session { peer, .. }) => self.unlink(peer, ending.cause),
+            Phase::Greeting { dialled: None, .. } | Phase::Leaving => {}
+        }
+    }
+
+    pub(super) fn unlink(&mut self, peer: Id<Peer>, cause: Cause) {
+        self.exchange.with(|state| state.unlink_peer(peer, cause));
+        self.retry_later(peer, RETRY_FIRST);
+    }
+
+    pub(super) fn dial_failed(&mut self, peer: Id<Peer>, began: Instant, ending: Ending) {
+        let patience =
+            if ending.permanent { Duration::ZERO } else { self.settings.connect_timeout };
+        let cause = match ending.cause {
+            Cause::ConnectionLost(detail) => Cause::Unreachable(detail),
+            cause => cause,
+        };
+        self.exchange.with(|state| {
+            state.dial_failed(peer, (began, self.now), patience, cause);
+            state.mark_busy(peer);
+        });
+        let failures = &mut self.links.contact(peer).failures;
+        let delay = RETRY_FIRST.saturating_mul(2u32.saturating_pow(*failures)).min(RETRY_MAX);
+        *failures = failures.saturating_add(1);
+        self.retry_later(peer, delay);
+    }
+
+    fn retry_later(&mut self, peer: Id<Peer>, delay: Duration) {
+        self.links.contact(peer).reach = Reach::RetryAt(self.now + delay);
+        self.links.arm(self.now + delay);
+    }
+
+    fn connect(&mut self, url: &str) -> Result<(usize, ConnectionId), Ending> {
+        let (scheme, address) = match url.split_once("://") {
+            Some(parts) => parts,
+            None if url.contains(':') => {
+                return Err(
+                    TransportError::permanent("a URL needs a scheme, such as tcp://").into()
+                );
+            }
+            None => return Err(unreachable("that node has not dialled this one")),
+        };
+        let transport = self.transports.iter().position(|transport| transport.scheme() == scheme);
+        let unknown = || {
+            TransportError::permanent(format_args!("this node has no transport for {scheme}://"))
+        };
+        let transport = transport.ok_or_else(unknown)?;
+        if !self.make_room() {
+            return Err(unreachable("this node has as many links as it can; raise its limit"));
+        }
+        Ok((transport, self.transports[transport].connect(address)?))
+    }
+
+    fn add_link(&mut self, transport: usize, connection: ConnectionId, phase: Phase) -> Id<Link> {
+        self.links.arm(self.now + self.handshake_timeout());
+        self.links.insert(Link {
+            transport,
+            connection,
+            phase,
+            last_heard: self.now,
+            last_sent: self.now,
+        })
+    }
+
+    /// Frees a slot if need be, at the cost of the stranger that has been silent for longest.
+    fn make_room(&mut self) -> bool {
+        let slots = &self.links.slots;
+        if slots.free() > 0 {
+            return true;
+        }
+        let strangers = slots
+            .ids()
+            .filter(|&id| matches!(slots[id].phase, Phase::Greeting { inbound: true, .. }));
+        let oldest = strangers.min_by_key(|&id| slots[id].last_heard);
+        oldest.map(|link| self.end_link(link, Cause::PeerSilent.into())).is_some()
+    }
+
+    /// A restarted peer leaves its old connection dead, and writing to one shows that at once.
+    /// The link is not simply dropped, because two live nodes may have been given the same name.
+    fn probe_earlier_incarnations(&mut self, new: &Session) {
+        for id in self.links.slots.ids() {
+            if let Some(Link { phase: Phase::Open(old), .. }) = self.links.slots.get(id)
+                && old.name_hash == new.name_hash
+                && old.incarnation != new.incarnation
+            {
+                self.send_now(id, &Frame::Heartbeat);
+            }
+        }
+    }
+}

@@ -1,0 +1,323 @@
+//! The heads of frames: one byte for the kind, a fixed header, and perhaps a name or some text.
+//!
+//! `docs/wire-protocol.md` describes them for someone who writes a peer.
+
+use core::time::Duration;
+
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::shuffle::{Attempt, Cause, Message, NodeName, PartitionId, Violation};
+use crate::text::{Detail, Text};
+use crate::transport::Head;
+
+/// The protocol version that this node speaks. It is also the oldest.
+pub(super) const VERSION: u16 = 1;
+
+/// The longest head of any frame but a `Hello`.
+pub(super) const SHORT_HEAD_MAX: usize = 1 + size_of::<Failure>() + Detail::LEN_MAX;
+
+const MAGIC: [u8; 8] = *b"PENSTOCK";
+
+/// The first frame in each direction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Hello {
+    pub(super) version_min: u16,
+    pub(super) version_max: u16,
+    pub(super) segment_size: u32,
+    /// How long the sender lets its peer be silent.
+    pub(super) timeout: Duration,
+    pub(super) incarnation: u64,
+    pub(super) name: NodeName,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Frame {
+    Hello(Hello),
+    Heartbeat,
+    /// The last frame: the sender is closing the link, for this reason.
+    Goodbye(Cause),
+    Channel(Message),
+}
+
+mod kind {
+    pub(super) const HELLO: u8 = 1;
+    pub(super) const HEARTBEAT: u8 = 2;
+    pub(super) const GOODBYE: u8 = 3;
+    pub(super) const REQUEST: u8 = 16;
+    pub(super) const CREDIT: u8 = 17;
+    pub(super) const ACKNOWLEDGE: u8 = 18;
+    pub(super) const CANCEL: u8 = 19;
+    pub(super) const DATA: u8 = 32;
+    pub(super) const END: u8 = 33;
+    pub(super) const FAIL: u8 = 34;
+}
+
+macro_rules! headers {
+    ($($(#[$doc:meta])* $name:ident { $($field:ident: $type:ty),* })*) => {$(
+        $(#[$doc])*
+        #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+        #[repr(C)]
+        struct $name { $($field: $type),* }
+    )*};
+}
+
+headers! {
+    /// Followed by the name, and then by whatever a later version adds. A feature is used only if
+    /// both ends set its bit; none is defined yet.
+    Greeting {
+        magic: [u8; 8], version_min: U16, version_max: U16, features: U64,
+        segment_size: U32, timeout_ms: U32, incarnation: U64, name_len: u8
+    }
+    /// Followed by the edge's name.
+    Request {
+        channel: U64, subpartition: U32, credit: U32, wait_ms: U32,
+        producer: U32, attempt: U32, job: U64
+    }
+    Data { channel: U64, sequence: U32, backlog: U32, skip: u8 }
+    /// Credit, the sequence number of the end, or zero in an acknowledgement.
+    Count { channel: U64, count: U32 }
+    /// Followed by text. The channel of a goodbye is zero.
+    Failure { channel: U64, code: u8, numbers: [U32; 2] }
+}
+
+impl Frame {
+    pub(super) fn encode(&self) -> Head {
+        match *self {
+            Self::Hello(Hello {
+                version_min,
+                version_max,
+                segment_size,
+                timeout,
+                incarnation,
+                name,
+            }) => {
+                let greeting = Greeting {
+                    magic: MAGIC,
+                    version_min: version_min.into(),
+                    version_max: version_max.into(),
+                    features: U64::ZERO,
+                    segment_size: segment_size.into(),
+                    timeout_ms: millis(timeout),
+                    incarnation: incarnation.into(),
+                    name_len: name.as_bytes().len() as u8,
+                };
+                head(kind::HELLO, greeting.as_bytes(), name.as_bytes())
+            }
+            Self::Heartbeat => head(kind::HEARTBEAT, &[], &[]),
+            Self::Goodbye(cause) => failure(kind::GOODBYE, 0, cause),
+            Self::Channel(message) => encode_message(message),
+        }
+    }
+
+    pub(super) fn decode(head: &[u8]) -> Result<Self, Violation> {
+        let (&kind, body) = head.split_first().ok_or(Violation("a frame was empty"))?;
+        let frame = match kind {
+            kind::HELLO => decode_hello(body).map(Self::Hello),
+            kind::HEARTBEAT => Some(Self::Heartbeat),
+            kind::GOODBYE => decode_failure(body).map(|(_, cause)| Self::Goodbye(cause)),
+            _ => decode_message(kind, body).map(Self::Channel),
+        };
+        frame.ok_or(Violation("a frame was malformed or of an unknown kind"))
+    }
+}
+
+fn head(kind: u8, header: &[u8], tail: &[u8]) -> Head {
+    Head::concat(&[&[kind], header, tail]).expect("every head fits")
+}
+
+fn millis(duration: Duration) -> U32 {
+    duration.as_millis().try_into().unwrap_or(u32::MAX).into()
+}
+
+/// The largest number of milliseconds means for ever.
+fn duration(millis: U32) -> Duration {
+    if millis == U32::MAX_VALUE {
+        Duration::MAX
+    } else {
+        Duration::from_millis(millis.get().into())
+    }
+}
+
+fn decode_hello(body: &[u8]) -> Option<Hello> {
+    let (greeting, rest) = Greeting::ref_from_prefix(body).ok()?;
+    (greeting.magic == MAGIC).then_some(Hello {
+        version_min: greeting.version_min.get(),
+        version_max: greeting.version_max.get(),
+        segment_size: greeting.segment_size.get(),
+        timeout: duration(greeting.timeout_ms),
+        incarnation: greeting.incarnation.get(),
+        name: Text::from_utf8(rest.get(..greeting.name_len.into())?)?,
+    })
+}
+
+fn encode_message(message: Message) -> Head {
+    let count = |kind, channel: u64, count: u32| {
+        head(kind, Count { channel: channel.into(), count: count.into() }.as_bytes(), &[])
+    };
+    match message {
+        Message::Request { channel, partition, subpartition, credit, wait } => {
+            let request = Request {
+                channel: channel.into(),
+                subpartition: subpartition.into(),
+                credit: credit.into(),
+                wait_ms: millis(wait),
+                producer: partition.producer.into(),
+                attempt: partition.attempt.number.into(),
+                job: partition.attempt.job.into(),
+            };
+            head(kind::REQUEST, request.as_bytes(), partition.edge.as_bytes())
+        }
+        Message::Data { channel, sequence, backlog, skip } => {
+            let (channel, sequence, backlog) = (channel.into(), sequence.into(), backlog.into());
+            head(kind::DATA, Data { channel, sequence, backlog, skip }.as_bytes(), &[])
+        }
+        Message::Credit { channel, credit } => count(kind::CREDIT, channel, credit),
+        Message::End { channel, sequence } => count(kind::END, channel, sequence),
+        Message::Acknowledge { channel } => count(kind::ACKNOWLEDGE, channel, 0),
+        Message::Cancel { channel, cause } => failure(kind::CANCEL, channel, cause),
+        Message::Fail { channel, cause } => failure(kind::FAIL, channel, cause),
+    }
+}
+
+fn decode_message(kind: u8, body: &[u8]) -> Option<Message> {
+    let count = || Count::ref_from_bytes(body).ok().map(|it| (it.channel.get(), it.count.get()));
+    match kind {
+        kind::REQUEST => {
+            let (request, edge) = Request::ref_from_prefix(body).ok()?;
+            let attempt = Attempt { job: request.job.get(), number: request.attempt.get() };
+            let producer = request.producer.get();
+            Some(Message::Request {
+                channel: request.channel.get(),
+                partition: PartitionId { edge: Text::from_utf8(edge)?, producer, attempt },
+                subpartition: request.subpartition.get(),
+                credit: request.credit.get(),
+                wait: duration(request.wait_ms),
+            })
+        }
+        kind::DATA => Data::ref_from_bytes(body).ok().map(|data| Message::Data {
+            channel: data.channel.get(),
+            sequence: data.sequence.get(),
+            backlog: data.backlog.get(),
+            skip: data.skip,
+        }),
+        kind::CREDIT => count().map(|(channel, credit)| Message::Credit { channel, credit }),
+        kind::END => count().map(|(channel, sequence)| Message::End { channel, sequence }),
+        kind::ACKNOWLEDGE => count().map(|(channel, _)| Message::Acknowledge { channel }),
+        kind::CANCEL => {
+            decode_failure(body).map(|(channel, cause)| Message::Cancel { channel, cause })
+        }
+        kind::FAIL => decode_failure(body).map(|(channel, cause)| Message::Fail { channel, cause }),
+        _ => None,
+    }
+}
+
+fn failure(kind: u8, channel: u64, cause: Cause) -> Head {
+    let (code, numbers, detail) = match cause {
+        Cause::Other(detail) => (0, [0, 0], Some(detail)),
+        Cause::ProducerFailed(detail) => (1, [0, 0], Some(detail)),
+        Cause::ProducerDropped => (2, [0, 0], None),
+        Cause::RecordAbandoned => (3, [0, 0], None),
+        Cause::ConsumerFailed(detail) => (4, [0, 0], Some(detail)),
+        Cause::ConsumerDropped => (5, [0, 0], None),
+        Cause::Cancelled => (6, [0, 0], None),
+        Cause::NodeClosed => (7, [0, 0], None),
+        Cause::PartitionNotFound => (8, [0, 0], None),
+        Cause::NoSuchSubpartition { subpartitions } => (9, [subpartitions, 0], None),
+        Cause::AlreadyClaimed => (10, [0, 0], None),
+        Cause::TooManyRequests => (11, [0, 0], None),
+        Cause::RecordTooLarge { len, limit } => (12, [len, limit], None),
+        Cause::Unreachable(detail) => (13, [0, 0], Some(detail)),
+        Cause::ConnectionLost(detail) => (14, [0, 0], Some(detail)),
+        Cause::PeerSilent => (15, [0, 0], None),
+        Cause::Protocol(detail) => (16, [0, 0], Some(detail)),
+    };
+    let failure = Failure { channel: channel.into(), code, numbers: numbers.map(U32::new) };
+    head(kind, failure.as_bytes(), detail.as_ref().map_or("", Detail::as_str).as_bytes())
+}
+
+fn decode_failure(body: &[u8]) -> Option<(u64, Cause)> {
+    let (failure, text) = Failure::ref_from_prefix(body).ok()?;
+    let detail = Detail::new(str::from_utf8(text).ok()?);
+    let [first, second] = failure.numbers.map(U32::get);
+    let cause = match failure.code {
+        1 => Cause::ProducerFailed(detail),
+        2 => Cause::ProducerDropped,
+        3 => Cause::RecordAbandoned,
+        4 => Cause::ConsumerFailed(detail),
+        5 => Cause::ConsumerDropped,
+        6 => Cause::Cancelled,
+        7 => Cause::NodeClosed,
+        8 => Cause::PartitionNotFound,
+        9 => Cause::NoSuchSubpartition { subpartitions: first },
+        10 => Cause::AlreadyClaimed,
+        11 => Cause::TooManyRequests,
+        12 => Cause::RecordTooLarge { len: first, limit: second },
+        13 => Cause::Unreachable(detail),
+        14 => Cause::ConnectionLost(detail),
+        15 => Cause::PeerSilent,
+        16 => Cause::Protocol(detail),
+        _ => Cause::Other(detail),
+    };
+    Some((failure.channel.get(), cause))
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    #[test]
+    fn the_longest_frames_fit_their_limits_and_round_trip() {
+        let (channel, wait) = (u64::MAX - 1, Duration::MAX);
+        let partition = PartitionId::new(&"e".repeat(63), 7).attempt(Attempt { job: 9, number: 8 });
+        let cause = Cause::ProducerFailed(Detail::new("x".repeat(200)));
+        for message in [
+            Message::Request { channel, partition, subpartition: 3, credit: 2, wait },
+            Message::Credit { channel, credit: 5 },
+            Message::Acknowledge { channel },
+            Message::Cancel { channel, cause },
+            Message::Data { channel, sequence: 1, backlog: 2, skip: 3 },
+            Message::End { channel, sequence: 4 },
+            Message::Fail { channel, cause },
+        ] {
+            let head = Frame::Channel(message).encode();
+            assert!(head.len() <= SHORT_HEAD_MAX);
+            assert_eq!(Frame::decode(&head), Ok(Frame::Channel(message)));
+        }
+        let hello = Frame::Hello(Hello {
+            version_min: 1,
+            version_max: 2,
+            segment_size: 64,
+            timeout: Duration::from_secs(3),
+            incarnation: 4,
+            name: Text::new(&"n".repeat(255)).unwrap(),
+        });
+        assert_eq!(Frame::decode(&hello.encode()), Ok(hello));
+    }
+
+    #[test]
+    fn every_cause_keeps_its_code() {
+        for code in 0..=16 {
+            let sent = Failure { channel: U64::ZERO, code, numbers: [U32::ZERO; 2] };
+            let sent = head(kind::GOODBYE, sent.as_bytes(), &[]);
+            assert_eq!(Frame::decode(&sent).unwrap().encode(), sent);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn whatever_decodes_encodes_to_the_same_frame(
+            kind in prop::sample::select(&[1u8, 2, 3, 16, 17, 18, 19, 32, 33, 34, 99][..]),
+            body in prop::collection::vec(0..128u8, 0..60),
+        ) {
+            if let Ok(frame) = Frame::decode(&head(kind, &body, &[])) {
+                prop_assert_eq!(Frame::decode(&frame.encode()), Ok(frame));
+            }
+        }
+    }
+}

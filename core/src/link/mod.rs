@@ -1,0 +1,115 @@
+//! Links: one for each connection, carrying any number of channels in both directions.
+//!
+//! The [`Driver`] is the only thing that talks to transports. `table` holds its state; `dial`,
+//! `receive`, `transmit` and `liveness` are its four jobs.
+
+mod dial;
+mod frame;
+mod liveness;
+mod receive;
+mod table;
+mod transmit;
+
+use core::fmt;
+use core::ops::DerefMut;
+use core::task::Context;
+use core::time::Duration;
+
+pub(crate) use table::Links;
+
+use crate::shuffle::{Exchange, Waiter};
+use crate::time::{Instant, sooner};
+use crate::transport::Transport;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Settings {
+    pub(crate) incarnation: u64,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) peer_timeout: Duration,
+}
+
+/// The half of a node that needs time and I/O: flush timers, deadlines, and links to other nodes.
+///
+/// It may run on any thread, including a writer's or a reader's. Dropping it fails every channel
+/// that is still open; to tell peers first, call [`close`](Self::close).
+pub struct Driver {
+    // Declared first because it lives in the region that `exchange` keeps alive.
+    links: Links,
+    exchange: Exchange,
+    settings: Settings,
+    closing: bool,
+}
+
+/// One call of [`Driver::poll`].
+struct Turn<'a, T> {
+    links: &'a mut Links,
+    exchange: &'a Exchange,
+    settings: &'a Settings,
+    transports: &'a mut [T],
+    closing: bool,
+    now: Instant,
+}
+
+impl Driver {
+    pub(crate) fn new(exchange: Exchange, links: Links, settings: Settings) -> Self {
+        Self { links, exchange, settings, closing: false }
+    }
+
+    /// Does a bounded share of whatever can be done, and returns when to call it again.
+    ///
+    /// Call it sooner if the waker is woken or a transport has news. A deadline of `now` means
+    /// that work is left. Pass the same transports, in the same order, every time.
+    pub fn poll<T: DerefMut<Target: Transport>>(
+        &mut self,
+        cx: &mut Context<'_>,
+        now: Instant,
+        transports: &mut [T],
+    ) -> Option<Instant> {
+        let Self { links, exchange, settings, closing } = self;
+        let mut turn = Turn { links, exchange, settings, transports, closing: *closing, now };
+        let shuffle_timer = exchange.with(|state| state.tick(now));
+        turn.serve_peers();
+        let more_to_receive = turn.receive(cx);
+        turn.run_timers(more_to_receive);
+        turn.serve_peers();
+
+        let more_to_do = exchange.check_or_wait(Waiter::Driver, cx.waker(), |state| {
+            (state.has_busy_peer() || state.has_new_timer()).then_some(())
+        });
+        if more_to_receive || more_to_do.is_some() {
+            return Some(now);
+        }
+        let own = sooner(shuffle_timer, links.next_timer());
+        transports.iter().map(|transport| transport.deadline()).fold(own, sooner)
+    }
+
+    /// As [`poll`](Self::poll), for a node that has no transport.
+    pub fn poll_local(&mut self, cx: &mut Context<'_>, now: Instant) -> Option<Instant> {
+        self.poll::<&mut dyn Transport>(cx, now, &mut [])
+    }
+
+    /// Fails every channel that is still open, refuses new ones, and starts to take leave of the
+    /// peers. Keep polling until there are no [`connections`](Self::connections) left.
+    pub fn close(&mut self) {
+        self.closing = true;
+        self.links.arm(Instant::ORIGIN);
+        self.exchange.with(|state| state.close());
+    }
+
+    /// How many connections are open or being made.
+    pub fn connections(&self) -> usize {
+        self.links.count()
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.exchange.with(|state| state.close());
+    }
+}
+
+impl fmt::Debug for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Driver").field("connections", &self.connections()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,96 @@
+//! Sending what the channels have queued.
+
+use core::ops::DerefMut;
+
+use super::Turn;
+use super::frame::{Frame, SHORT_HEAD_MAX};
+use super::table::{Contact, Link, Phase, Reach};
+use crate::memory::Id;
+use crate::shuffle::{Cause, Peer};
+use crate::transport::{Payload, Transport};
+
+/// How often a link may fill its transport before the others, and receiving, get their turn.
+const FLUSHES_PER_TURN: usize = 2;
+
+impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
+    /// Serves the peers that are busy now. Those that become busy meanwhile may have to wait.
+    pub(super) fn serve_peers(&mut self) {
+        let mut first = None;
+        for _ in 0..self.links.contacts.len() {
+            let Some(peer) = self.exchange.with(|state| state.next_busy_peer()) else { return };
+            if first == Some(peer) {
+                return self.exchange.with(|state| state.mark_busy(peer));
+            }
+            first.get_or_insert(peer);
+            self.serve(peer);
+        }
+    }
+
+    fn serve(&mut self, peer: Id<Peer>) {
+        let reach = self.links.contact(peer).reach;
+        match reach {
+            Reach::Linked(link) => return self.transmit(link, peer),
+            Reach::Dialling(_) => return,
+            Reach::Idle | Reach::RetryAt(_) => {}
+        }
+        let (now, closing) = (self.now, self.closing);
+        let retired = self.exchange.with(|state| {
+            if closing {
+                state.dial_failed(peer, (now, now), core::time::Duration::ZERO, Cause::NodeClosed);
+            }
+            state.retire_peer(peer)
+        });
+        match reach {
+            _ if retired => *self.links.contact(peer) = Contact::default(),
+            Reach::RetryAt(due) if due > now => {}
+            _ => self.dial(peer),
+        }
+    }
+
+    fn transmit(&mut self, link: Id<Link>, peer: Id<Peer>) {
+        let Link { transport, connection, .. } = self.links[link];
+        let transport = &mut self.transports[transport];
+        for _ in 0..FLUSHES_PER_TURN {
+            let (mut sent, mut drained) = (false, false);
+            while !drained && transport.can_send(connection, SHORT_HEAD_MAX) {
+                match self.exchange.with(|state| state.next_message(peer)) {
+                    Some((message, slice)) => {
+                        let payload = slice.map(|slice| Payload::Buffer(self.exchange.own(slice)));
+                        transport.send(connection, &Frame::Channel(message).encode(), payload);
+                        sent = true;
+                    }
+                    None => drained = true,
+                }
+            }
+            if drained && self.closing {
+                return self.take_leave(link, peer);
+            }
+            if sent {
+                transport.flush(connection);
+                self.links[link].last_sent = self.now;
+            }
+            // A transport that is full will report when it no longer is.
+            if drained || !sent {
+                return;
+            }
+        }
+        self.exchange.with(|state| state.mark_busy(peer));
+    }
+
+    fn take_leave(&mut self, link: Id<Link>, peer: Id<Peer>) {
+        self.send_now(link, &Frame::Goodbye(Cause::NodeClosed));
+        self.links[link].phase = Phase::Leaving;
+        self.unlink(peer, Cause::NodeClosed);
+    }
+
+    /// Sends one of the link's own frames, unless the connection is congested.
+    pub(super) fn send_now(&mut self, link: Id<Link>, frame: &Frame) {
+        let Link { transport, connection, .. } = self.links[link];
+        let (transport, head) = (&mut self.transports[transport], frame.encode());
+        if transport.can_send(connection, head.len()) {
+            transport.send(connection, &head, None);
+            transport.flush(connection);
+        }
+        self.links[link].last_sent = self.now;
+    }
+}

@@ -1,0 +1,138 @@
+//! Sizing a node, and starting one in the caller's memory.
+
+use core::time::Duration;
+
+use crate::link::{Driver, Links, Settings};
+use crate::memory::{ALIGNMENT_MAX, Counted, Region, capacity};
+use crate::shuffle::{Exchange, Limits, NODE_NAME_MAX, Shared};
+use crate::text::Text;
+
+/// Everything that is fixed when a node starts.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config<'a> {
+    /// What the node can hold.
+    pub limits: Limits,
+    /// What peers call this node: usually the URL that they dial. A [`Source`](crate::Source) with
+    /// this name is local. Empty by default.
+    pub name: &'a str,
+    /// Tells this run of the node from earlier ones, and seeds random routing. Pass a random number
+    /// or a count of boots.
+    pub incarnation: u64,
+    /// How long a channel waits for its producer's node to be reachable. 60 s by default.
+    pub connect_timeout: Duration,
+    /// How long a peer may be silent before its channels fail. 30 s by default.
+    pub peer_timeout: Duration,
+}
+
+impl Config<'_> {
+    /// The defaults, with these limits.
+    pub const fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            name: "",
+            incarnation: 0,
+            connect_timeout: Duration::from_secs(60),
+            peer_timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+/// Where a node's memory goes, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Footprint {
+    /// The segments that partitions and gates share.
+    pub segments: u64,
+    /// One more segment for each link, so that it can always drain its connection.
+    pub receive_windows: u64,
+    /// Cursors, budgets, queues, wakers, and the slots of partitions, gates and their channels.
+    pub shuffle_tables: u64,
+    /// The state of each connection.
+    pub link_tables: u64,
+}
+
+impl Footprint {
+    /// The sum of the items.
+    pub const fn total(&self) -> u64 {
+        let tables = self.shuffle_tables + self.link_tables;
+        self.segments.saturating_add(self.receive_windows).saturating_add(tables)
+    }
+}
+
+impl Limits {
+    /// The memory that a node with these limits needs, item by item.
+    pub const fn footprint(&self) -> Footprint {
+        let capacity = capacity(self.segment_size) as u64;
+        Footprint {
+            segments: self.segments as u64 * capacity,
+            receive_windows: self.links as u64 * capacity,
+            shuffle_tables: Counted::<Shared>::BYTES + Shared::table_bytes(self),
+            link_tables: Links::bytes(self.links),
+        }
+    }
+
+    /// The size of the [`Region`] that a node with these limits needs, at any alignment.
+    pub const fn bytes(&self) -> usize {
+        let total = self.footprint().total();
+        if total > usize::MAX as u64 { usize::MAX } else { total as usize }
+    }
+}
+
+/// Why a node could not start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// The region is smaller than [`Limits::bytes`].
+    #[error("these limits need {needed} bytes, but {given} were given; add memory or lower them")]
+    RegionTooSmall {
+        /// The bytes that the limits need.
+        needed: usize,
+        /// The size of the region.
+        given: usize,
+    },
+    /// A setting is out of range. The text gives the range.
+    #[error("{0}")]
+    Invalid(&'static str),
+}
+
+/// Starts a node in `region`. The crate's front page has an example.
+pub fn start(region: Region, config: &Config<'_>) -> Result<(Exchange, Driver), StartError> {
+    let limits = &config.limits;
+    check(config).map_err(StartError::Invalid)?;
+    let name = Text::<NODE_NAME_MAX>::new(config.name)
+        .ok_or(StartError::Invalid("a node's name must be at most 255 bytes"))?;
+    if region.len() < limits.bytes() {
+        return Err(StartError::RegionTooSmall { needed: limits.bytes(), given: region.len() });
+    }
+    let (shared, links) = region.share(|carver| {
+        (Shared::new(carver, *limits, name, config.incarnation), Links::new(carver, limits.links))
+    });
+    let exchange = Exchange::new(shared);
+    let settings = Settings {
+        incarnation: config.incarnation,
+        connect_timeout: config.connect_timeout,
+        peer_timeout: config.peer_timeout,
+    };
+    Ok((exchange.clone(), Driver::new(exchange, links, settings)))
+}
+
+fn check(config: &Config<'_>) -> Result<(), &'static str> {
+    let Limits { segment_size, segments, partitions, subpartitions, gates, channels, .. } =
+        config.limits;
+    let Limits { requests, links, record_size_max, .. } = config.limits;
+    let counts = [segments, partitions, subpartitions, gates, channels, requests, links];
+    if !Limits::SEGMENT_SIZES.contains(&segment_size)
+        || !(segment_size as usize).is_multiple_of(ALIGNMENT_MAX)
+    {
+        Err("the segment size must be a multiple of 64 from 64 bytes to 64 MiB")
+    } else if counts.iter().any(|&count| count > 1 << 24) {
+        Err("no count of segments or slots may exceed 16,777,216")
+    } else if record_size_max < segment_size.max(256) {
+        Err("the largest record must be at least 256 bytes and at least the segment size")
+    } else if config.peer_timeout < Duration::from_millis(10) {
+        Err("the peer timeout must be at least 10 ms")
+    } else {
+        Ok(())
+    }
+}

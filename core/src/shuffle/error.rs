@@ -1,0 +1,194 @@
+//! What can go wrong with a partition, a gate or one of their channels.
+
+use crate::text::Detail;
+
+/// Why a channel failed. Both of its ends learn the same cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The producer gave up, for this reason.
+    #[error("the producer failed: {0}")]
+    ProducerFailed(Detail),
+    /// The writer was dropped without being finished.
+    #[error("the producer was dropped before it finished")]
+    ProducerDropped,
+    /// A record larger than a segment was begun and not completed.
+    #[error("the producer abandoned a record part-way")]
+    RecordAbandoned,
+    /// The consumer gave up, for this reason.
+    #[error("the consumer failed: {0}")]
+    ConsumerFailed(Detail),
+    /// The gate was dropped before it had read, or acknowledged, everything.
+    #[error("the consumer was dropped before the end")]
+    ConsumerDropped,
+    /// The attempt was cancelled on the node at either end.
+    #[error("the attempt was cancelled")]
+    Cancelled,
+    /// The node at either end was closed. A producer must wait for delivery before it closes.
+    #[error("a node was shut down before the channel had ended")]
+    NodeClosed,
+    /// The partition was not opened in time.
+    #[error("the partition did not appear in time; check its name and attempt, or wait longer")]
+    PartitionNotFound,
+    /// The subpartition's index is too high.
+    #[error("no such subpartition: the partition has {subpartitions}, counted from 0")]
+    NoSuchSubpartition {
+        /// How many the partition has.
+        subpartitions: u32,
+    },
+    /// A subpartition can be read only once.
+    #[error("another consumer has claimed the subpartition; to read again, start a new attempt")]
+    AlreadyClaimed,
+    /// The producer's node is at its [`Limits::requests`](super::Limits::requests).
+    #[error("the producer's node serves as many channels as it can; raise its limit")]
+    TooManyRequests,
+    /// A record exceeds the consumer's [`Limits::record_size_max`](super::Limits::record_size_max).
+    #[error("a record of {len} bytes exceeds the consumer's limit of {limit}; raise the limit")]
+    RecordTooLarge {
+        /// The record's length.
+        len: u32,
+        /// The consumer's limit.
+        limit: u32,
+    },
+    /// No connection could be made in time. This is why the last try failed.
+    #[error("could not connect: {0}")]
+    Unreachable(Detail),
+    /// The connection broke.
+    #[error("the connection was lost: {0}")]
+    ConnectionLost(Detail),
+    /// Not even a heartbeat arrived within the peer timeout.
+    #[error("the peer went silent for longer than the peer timeout")]
+    PeerSilent,
+    /// The peer sent something that no Penstock node would.
+    #[error("the protocol was broken: {0}")]
+    Protocol(Detail),
+    /// The peer, being of a later version, gave a cause that this one does not know.
+    #[error("{0}")]
+    Other(Detail),
+}
+
+/// The failure of one channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("channel {channel}: {cause}")]
+#[non_exhaustive]
+pub struct ChannelError {
+    /// For a gate, the index of the source. For a partition, that of the subpartition.
+    pub channel: usize,
+    /// What happened.
+    pub cause: Cause,
+}
+
+/// Why a partition or gate could not be opened. Nothing was changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum OpenError {
+    /// Its guaranteed segments do not fit.
+    #[error(
+        "{needed} segments are needed and {available} are free; add at least {missing_bytes} \
+         bytes of memory, or use smaller segments"
+    )]
+    #[non_exhaustive]
+    OutOfSegments {
+        /// The segments that it must be sure of.
+        needed: u64,
+        /// The segments that are neither promised nor on loan to another.
+        available: u32,
+        /// The size of the difference.
+        missing_bytes: u64,
+    },
+    /// One of the node's tables is full.
+    #[error(
+        "room for {needed} more {table} is needed and there is room for {available}; raise the limit"
+    )]
+    #[non_exhaustive]
+    OutOfSlots {
+        /// The field of [`Limits`](super::Limits) to raise.
+        table: &'static str,
+        /// How many adjacent slots are needed.
+        needed: usize,
+        /// The most that are free.
+        available: u32,
+    },
+    /// A partition of that name is still open, or still being read.
+    #[error("the partition is already open on this node; after a restart, use a new attempt")]
+    Duplicate,
+    /// The node has been closed.
+    #[error("the node has been shut down")]
+    NodeClosed,
+    /// An argument is out of range. The text gives the range.
+    #[error("{0}")]
+    Invalid(&'static str),
+}
+
+/// Why a record was not written. Other subpartitions are not affected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum EmitError {
+    /// Backpressure: try again once the subpartition's consumer has read more.
+    #[error("subpartition {subpartition} is full; wait for its consumer")]
+    Full {
+        /// The subpartition that has no room. For a broadcast, its slowest.
+        subpartition: usize,
+    },
+    /// The subpartition has failed for good.
+    ///
+    /// A broadcast reports each failed subpartition once, and then carries on with the others.
+    #[error(transparent)]
+    Failed(ChannelError),
+    /// The record exceeds [`Limits::record_size_max`](super::Limits::record_size_max).
+    #[error("a record of {len} bytes exceeds the limit of {limit}; raise the limit or split it")]
+    TooLarge {
+        /// The record's length.
+        len: usize,
+        /// The node's limit.
+        limit: usize,
+    },
+    /// The record is larger than a segment, so it cannot be written in one step.
+    #[error(
+        "a record of {len} bytes exceeds a segment of {segment_size}; write it as a `PendingRecord`"
+    )]
+    SpansSegments {
+        /// The record's length.
+        len: usize,
+        /// The node's segment size.
+        segment_size: usize,
+    },
+    /// Another record is part-way into the subpartition.
+    #[error("subpartition {subpartition} is in the middle of a record; complete that one first")]
+    MidRecord {
+        /// The subpartition.
+        subpartition: usize,
+    },
+    /// The subpartition's index is too high.
+    #[error("there is no subpartition {subpartition}: the partition has {subpartitions}")]
+    NoSuchSubpartition {
+        /// The index that was given, or that a custom route chose.
+        subpartition: usize,
+        /// How many the partition has.
+        subpartitions: usize,
+    },
+    /// The partition is routed by key, and none was given.
+    #[error("this partition is routed by key; emit the record with one")]
+    KeyRequired,
+}
+
+/// Why a gate did not yield its next record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReadError {
+    /// One channel failed. This is reported once, and the others can still be read.
+    #[error(transparent)]
+    Failed(ChannelError),
+    /// Every channel is over, but not all of them ended well: this was the first to fail.
+    /// It is returned for ever after, in place of the end.
+    #[error("the input is incomplete: {0}")]
+    Incomplete(ChannelError),
+}
+
+impl ReadError {
+    /// The channel that failed, and why.
+    pub fn failure(&self) -> ChannelError {
+        let (Self::Failed(failure) | Self::Incomplete(failure)) = *self;
+        failure
+    }
+}

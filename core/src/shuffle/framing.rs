@@ -1,0 +1,269 @@
+//! How records lie in a channel's stream of bytes.
+//!
+//! ```text
+//! short:  | length: 0..=191 | payload |
+//! long:   | 192 + padding   | length: u32, little-endian | padding: zeroes | payload |
+//! ```
+//!
+//! The padding aligns the payload. It is in the stream, so a reader need not know the alignment.
+
+use core::ops::Range;
+
+/// The first tag of the long form, and so one more than the longest short record.
+pub(super) const LONG: usize = 192;
+const LONG_HEADER: usize = 5;
+
+/// What goes before one record's payload.
+#[derive(Clone, Copy)]
+pub(super) struct Header {
+    size: usize,
+}
+
+impl Header {
+    const SHORT: Self = Self { size: 1 };
+
+    /// The smallest header that, put at `position`, aligns a payload of up to `len_max` bytes.
+    #[inline]
+    pub(super) fn at(position: usize, alignment: usize, len_max: usize) -> Self {
+        let padding_after = |size: usize| (position + size).wrapping_neg() & (alignment - 1);
+        if len_max < LONG && padding_after(1) == 0 {
+            Self::SHORT
+        } else {
+            Self { size: LONG_HEADER + padding_after(LONG_HEADER) }
+        }
+    }
+
+    #[inline]
+    pub(super) fn size(self) -> usize {
+        self.size
+    }
+
+    /// Fills the first `size` bytes of `into`.
+    #[inline]
+    pub(super) fn write(self, len: usize, into: &mut [u8]) {
+        let Some(padding) = self.size.checked_sub(LONG_HEADER) else {
+            into[0] = len as u8;
+            return;
+        };
+        into[0] = (LONG + padding) as u8;
+        into[1..LONG_HEADER].copy_from_slice(&(len as u32).to_le_bytes());
+        if padding > 0 {
+            into[LONG_HEADER..self.size].fill(0);
+        }
+    }
+}
+
+/// Writes `record`, which is shorter than [`LONG`], if it fits. Returns the bytes used.
+#[inline]
+pub(super) fn write_short(record: &[u8], into: &mut [u8]) -> Option<usize> {
+    let len = record.len();
+    let (tag, payload) = into.get_mut(..=len)?.split_first_mut()?;
+    *tag = len as u8;
+    // Two overlapping words cost a fraction of a call to `memcpy`.
+    if (8..=16).contains(&len) {
+        payload[..8].copy_from_slice(&record[..8]);
+        payload[len - 8..].copy_from_slice(&record[len - 8..]);
+    } else {
+        payload.copy_from_slice(record);
+    }
+    Some(len + 1)
+}
+
+/// The payload of the short record at `position`, if there is one and all of it is in `bytes`.
+#[inline]
+pub(super) fn read_short(bytes: &[u8], position: usize) -> Option<Range<usize>> {
+    let len = usize::from(*bytes.get(position)?);
+    let payload = position + 1..position + 1 + len;
+    (len < LONG && payload.end <= bytes.len()).then_some(payload)
+}
+
+/// A piece of a record that did not arrive in one buffer.
+///
+/// A channel's fragments come in order, but other channels' records may come between them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fragment {
+    /// Where in the record the piece starts.
+    pub offset: usize,
+    /// The length of the piece.
+    pub len: usize,
+    /// The length of the whole record.
+    pub record_len: usize,
+}
+
+impl Fragment {
+    /// Whether this piece completes its record.
+    pub fn is_last(&self) -> bool {
+        self.offset + self.len == self.record_len
+    }
+}
+
+/// A record that claims more bytes than the limit.
+#[derive(Debug)]
+pub(super) struct Oversized(pub(super) u32);
+
+/// Payload bytes found by a [`Decoder`]: a whole record, unless it is a fragment.
+pub(super) struct Piece {
+    pub(super) range: Range<usize>,
+    pub(super) fragment: Option<Fragment>,
+}
+
+/// Where one channel's reader is in the stream, which may be cut at any byte.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Decoder {
+    /// Bytes of the length that are still to come.
+    length_left: u8,
+    padding_left: u8,
+    len: u32,
+    delivered: u32,
+    in_record: bool,
+}
+
+impl Decoder {
+    pub(super) fn is_between_records(&self) -> bool {
+        !self.in_record
+    }
+
+    /// Finds the next piece at or after `position`. `None` means that `bytes` is used up.
+    ///
+    /// After a piece, either the decoder is between records or `bytes` is used up.
+    #[inline]
+    pub(super) fn next(
+        &mut self,
+        bytes: &[u8],
+        mut position: usize,
+        len_max: u32,
+    ) -> Result<Option<Piece>, Oversized> {
+        if !self.in_record {
+            let Some(&tag) = bytes.get(position) else { return Ok(None) };
+            position += 1;
+            *self = Self { in_record: true, ..Self::default() };
+            match (tag.checked_sub(LONG as u8), bytes[position..].first_chunk()) {
+                (None, _) => self.len = tag.into(),
+                (Some(padding), Some(&length)) => {
+                    (self.padding_left, self.len) = (padding, u32::from_le_bytes(length));
+                    position += length.len();
+                }
+                (Some(padding), None) => (self.padding_left, self.length_left) = (padding, 4),
+            }
+        }
+        while self.length_left > 0 {
+            let Some(&byte) = bytes.get(position) else { return Ok(None) };
+            self.len = self.len >> 8 | u32::from(byte) << 24;
+            self.length_left -= 1;
+            position += 1;
+        }
+        if self.len > len_max {
+            return Err(Oversized(self.len));
+        }
+        let padding = usize::from(self.padding_left).min(bytes.len() - position);
+        self.padding_left -= padding as u8;
+        position += padding;
+
+        let (offset, record_len) = (self.delivered as usize, self.len as usize);
+        let len = (record_len - offset).min(bytes.len() - position);
+        if self.padding_left > 0 || (len == 0 && record_len > 0) {
+            return Ok(None);
+        }
+        self.delivered += len as u32;
+        self.in_record = self.delivered < self.len;
+        let fragment = (len < record_len).then_some(Fragment { offset, len, record_len });
+        Ok(Some(Piece { range: position..position + len, fragment }))
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::vec::Vec;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn encode(records: &[Vec<u8>], alignment: usize) -> Vec<u8> {
+        let mut stream = Vec::new();
+        for record in records {
+            let start = stream.len();
+            let header = Header::at(start, alignment, record.len());
+            stream.resize(start + header.size(), 0xEE);
+            header.write(record.len(), &mut stream[start..]);
+            assert!(stream.len().is_multiple_of(alignment));
+            assert!(stream[start..].iter().skip(LONG_HEADER).all(|&byte| byte == 0));
+            stream.extend(record);
+        }
+        stream
+    }
+
+    fn decode<'a>(buffers: impl IntoIterator<Item = &'a [u8]>) -> Vec<Vec<u8>> {
+        let (mut records, mut joined, mut decoder) = (Vec::new(), Vec::new(), Decoder::default());
+        for buffer in buffers {
+            let mut position = 0;
+            loop {
+                let short = read_short(buffer, position).filter(|_| decoder.is_between_records());
+                let Some(piece) = decoder.next(buffer, position, 1000).unwrap() else { break };
+                assert!(short.is_none_or(|range| range == piece.range));
+                assert_eq!(piece.fragment.map_or(0, |fragment| fragment.offset), joined.len());
+                position = piece.range.end;
+                assert!(decoder.is_between_records() || position == buffer.len());
+                joined.extend(&buffer[piece.range]);
+                if piece.fragment.is_none_or(|fragment| fragment.is_last()) {
+                    records.push(core::mem::take(&mut joined));
+                }
+            }
+        }
+        assert!(decoder.is_between_records());
+        records
+    }
+
+    fn records() -> impl Strategy<Value = Vec<Vec<u8>>> {
+        let len = prop_oneof![0..20usize, LONG - 2..LONG + 2, 250..300usize];
+        prop::collection::vec(
+            len.prop_flat_map(|len| prop::collection::vec(any::<u8>(), len)),
+            0..6,
+        )
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn records_survive_a_cut_at_every_byte(records in records(), alignment in 0..=6usize) {
+            let stream = encode(&records, 1 << alignment);
+            for cut in 0..=stream.len() {
+                prop_assert_eq!(&decode([&stream[..cut], &stream[cut..]]), &records);
+            }
+            for size in 1..8 {
+                prop_assert_eq!(&decode(stream.chunks(size)), &records);
+            }
+        }
+
+        #[test]
+        fn the_short_path_writes_what_the_general_one_does(
+            record in prop::collection::vec(any::<u8>(), 0..40),
+        ) {
+            let mut written = std::vec![0; record.len() + 1];
+            prop_assert_eq!(write_short(&record, &mut written[1..]), None);
+            prop_assert_eq!(write_short(&record, &mut written), Some(record.len() + 1));
+            prop_assert_eq!(written, encode(&[record], 1));
+        }
+
+        #[test]
+        fn any_bytes_decode_within_their_bounds(bytes in prop::collection::vec(any::<u8>(), 0..300)) {
+            let mut decoder = Decoder::default();
+            for buffer in bytes.chunks(37) {
+                let mut position = 0;
+                while let Ok(Some(piece)) = decoder.next(buffer, position, 1 << 31) {
+                    prop_assert!(position <= piece.range.start && piece.range.end <= buffer.len());
+                    position = piece.range.end;
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_length_above_the_limit_is_refused_before_any_payload() {
+        let refused = Decoder::default().next(&[192, 0xE9, 3, 0, 0], 0, 1000);
+        assert!(matches!(refused, Err(Oversized(1001))));
+    }
+}

@@ -1,0 +1,221 @@
+//! The reading end of a set of channels.
+
+use core::ops::Range;
+use core::task::{Context, Poll};
+use core::{fmt, mem};
+
+use super::framing::{self, Decoder, Fragment, Oversized, Piece};
+use super::state::{Channel, Gate, Next, Owner, State, Waiter};
+use super::{Cause, ChannelError, Exchange, OpenError, ReadError, Watch};
+use crate::memory::{Buffer, Id, Slice};
+use crate::text::Detail;
+
+/// What [`InputGate::try_advance`] came to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Step {
+    /// A whole record, which is in [`InputGate::bytes`].
+    Record,
+    /// A piece of a record that is larger than a segment, or was written on a node with larger
+    /// segments. The piece is in [`InputGate::bytes`].
+    Fragment(Fragment),
+    /// Nothing for now. [`InputGate::poll_ready`] tells when to try again.
+    Empty,
+    /// Every channel has ended, and none failed.
+    End,
+}
+
+/// The buffer that is being read.
+#[derive(Default)]
+struct Current {
+    slice: Slice,
+    /// The last record or fragment. The next one starts at its end.
+    piece: Range<usize>,
+    channel: Option<Id<Channel>>,
+    /// The channel's index among the gate's sources.
+    number: usize,
+    decoder: Decoder,
+}
+
+impl Current {
+    fn give_back(&mut self, state: &mut State) {
+        self.piece = 0..0;
+        if let Some(channel) = self.channel.take() {
+            state.finish_slice(channel, self.decoder, mem::take(&mut self.slice));
+        }
+    }
+}
+
+/// Reads records from any number of local and remote channels, a buffer from each in turn.
+///
+/// Each channel's records come in the order they were written. Dropping the gate before the end
+/// cancels its channels.
+pub struct InputGate {
+    current: Current,
+    slot: Id<Gate>,
+    exchange: Exchange,
+}
+
+impl InputGate {
+    pub(super) fn new(exchange: Exchange, slot: Id<Gate>) -> Self {
+        Self { current: Current::default(), slot, exchange }
+    }
+
+    /// Moves to the next record or fragment, if one has arrived.
+    #[inline]
+    pub fn try_advance(&mut self) -> Result<Step, ReadError> {
+        // A record left unfinished ends its buffer, so what follows a piece is always a header.
+        match framing::read_short(self.current.slice.bytes(), self.current.piece.end) {
+            Some(piece) => {
+                self.current.piece = piece;
+                Ok(Step::Record)
+            }
+            None => self.decode(),
+        }
+    }
+
+    /// The bytes that the gate last advanced to, in the segment that they arrived in.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.current.slice.bytes()[self.current.piece.clone()]
+    }
+
+    /// The index of the source that those bytes came from.
+    #[inline]
+    pub fn channel(&self) -> usize {
+        self.current.number
+    }
+
+    /// Copies the current fragment to its place in `record`, and returns the record once it is
+    /// whole. Pass the same buffer for all fragments of a channel, and another for each channel.
+    ///
+    /// # Panics
+    ///
+    /// If `record` is shorter than [`Fragment::record_len`], or `fragment` is not the current one.
+    pub fn join<'a>(&self, fragment: Fragment, record: &'a mut [u8]) -> Option<&'a [u8]> {
+        let record = &mut record[..fragment.record_len];
+        record[fragment.offset..][..fragment.len].copy_from_slice(self.bytes());
+        fragment.is_last().then_some(record)
+    }
+
+    /// Holds on to the current bytes without copying them, for as long as the caller likes.
+    ///
+    /// That keeps their whole segment, which then counts against no channel. Returns `None` if
+    /// spare segments are too scarce for that: copy the bytes instead.
+    pub fn keep(&self) -> Option<Buffer> {
+        let Current { slice, piece, .. } = &self.current;
+        let kept = self.exchange.with(|state| state.keep(slice, piece.clone()))?;
+        Some(self.exchange.own(kept))
+    }
+
+    /// Ready when [`try_advance`](Self::try_advance) is worth calling. Gives up the current bytes.
+    pub fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Self { current, slot, exchange } = self;
+        if current.piece.end < current.slice.bytes().len() {
+            return Poll::Ready(());
+        }
+        let ready =
+            exchange.check_or_wait(Waiter::Handle(Owner::Gate(*slot)), cx.waker(), |state| {
+                current.give_back(state);
+                state.gate_is_ready(*slot).then_some(())
+            });
+        ready.map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Adds the channels of `other` after this gate's, so that one reader waits on both.
+    /// Each keeps its own budget and options.
+    ///
+    /// Both must be of the same node, and `other` must be neither read from nor watched yet.
+    pub fn union(self, other: Self) -> Result<Self, OpenError> {
+        if !self.exchange.is(&other.exchange) {
+            return Err(OpenError::Invalid("only gates of the same node can form a union"));
+        }
+        self.exchange.with(|state| state.merge_gates(self.slot, other.slot))?;
+        Ok(self)
+    }
+
+    /// Tells the producer of each channel that has ended that its records are safe. Needed only
+    /// with [`manual_acknowledgement`](super::GateOptions::manual_acknowledgement).
+    ///
+    /// Fails if any channel of the gate has.
+    pub fn acknowledge(&mut self) -> Result<(), ChannelError> {
+        self.exchange.with(|state| state.acknowledge(self.slot))
+    }
+
+    /// Fails every channel, and tells the producers why.
+    pub fn fail(self, reason: impl fmt::Display) {
+        let cause = Cause::ConsumerFailed(Detail::new(reason));
+        self.exchange.with(|state| state.fail_gate(self.slot, cause));
+    }
+
+    /// Fails the channel of the current bytes, and tells its producer why. The others carry on.
+    pub fn fail_channel(&mut self, reason: impl fmt::Display) {
+        self.abandon_channel(Cause::ConsumerFailed(Detail::new(reason)));
+    }
+
+    /// A way to learn of a failure while the reader is busy. There is one at a time.
+    pub fn watch(&self) -> Option<Watch> {
+        Watch::open(&self.exchange, Owner::Gate(self.slot))
+    }
+
+    fn decode(&mut self) -> Result<Step, ReadError> {
+        let limit = self.exchange.limits().record_size_max;
+        loop {
+            let Current { slice, piece, decoder, .. } = &mut self.current;
+            match decoder.next(slice.bytes(), piece.end, limit) {
+                Ok(Some(Piece { range, fragment })) => {
+                    *piece = range;
+                    return Ok(fragment.map_or(Step::Record, Step::Fragment));
+                }
+                Ok(None) => {}
+                Err(Oversized(len)) => self.abandon_channel(Cause::RecordTooLarge { len, limit }),
+            }
+            if let Some(step) = self.next_buffer()? {
+                return Ok(step);
+            }
+        }
+    }
+
+    /// Swaps the current buffer for the next, or says why there is none.
+    #[cold]
+    fn next_buffer(&mut self) -> Result<Option<Step>, ReadError> {
+        let next = self.exchange.with(|state| {
+            self.current.give_back(state);
+            state.next_slice(self.slot)
+        });
+        self.current = Current::default();
+        match next? {
+            Next::Data { channel, number, decoder, slice } => {
+                self.current =
+                    Current { slice, piece: 0..0, channel: Some(channel), number, decoder };
+                Ok(None)
+            }
+            Next::Empty => Ok(Some(Step::Empty)),
+            Next::End => Ok(Some(Step::End)),
+        }
+    }
+
+    fn abandon_channel(&mut self, cause: Cause) {
+        let Some(channel) = self.current.channel else { return };
+        self.exchange.with(|state| {
+            self.current.give_back(state);
+            state.settle_channel(channel, Err(cause));
+        });
+        self.current = Current::default();
+    }
+}
+
+impl Drop for InputGate {
+    fn drop(&mut self) {
+        self.exchange.with(|state| {
+            self.current.give_back(state);
+            state.close_gate(self.slot);
+        });
+    }
+}
+
+impl fmt::Debug for InputGate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InputGate").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,137 @@
+//! The names of partitions, attempts and nodes.
+
+use core::fmt;
+
+use super::OpenError;
+use crate::memory::hash;
+use crate::text::Text;
+
+/// The longest name of an edge, in bytes.
+pub const EDGE_NAME_MAX: usize = 63;
+
+/// The longest name or URL of a node, in bytes.
+pub const NODE_NAME_MAX: usize = 255;
+
+/// A name by which every node knows itself.
+pub const LOCAL: &str = "local";
+
+pub(crate) type NodeName = Text<NODE_NAME_MAX>;
+
+/// One run of one job. A restarted job raises the number, so that old and new never meet.
+///
+/// A bare number converts to an attempt of job 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Attempt {
+    /// Tells apart the jobs that share a node.
+    pub job: u64,
+    /// Counts the job's restarts.
+    pub number: u32,
+}
+
+impl From<u32> for Attempt {
+    fn from(number: u32) -> Self {
+        Self { job: 0, number }
+    }
+}
+
+/// Names what one producer writes to one edge, in one attempt.
+///
+/// ```
+/// use penstock_core::{Attempt, PartitionId};
+///
+/// let words = PartitionId::new("words", 3);
+/// assert_eq!(words.attempt(1).to_string(), "words/3 (attempt 1)");
+/// assert_ne!(words, words.attempt(Attempt { job: 7, number: 0 }));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PartitionId {
+    pub(crate) edge: Text<EDGE_NAME_MAX>,
+    pub(crate) producer: u32,
+    pub(crate) attempt: Attempt,
+}
+
+impl PartitionId {
+    /// The partition of `producer` on `edge`, in attempt 0 of job 0.
+    ///
+    /// # Panics
+    ///
+    /// If `edge` is longer than [`EDGE_NAME_MAX`]. Use [`try_new`](Self::try_new) for a name that
+    /// comes from outside the program.
+    pub const fn new(edge: &str, producer: u32) -> Self {
+        match Self::try_new(edge, producer) {
+            Ok(id) => id,
+            Err(_) => panic!("an edge's name must be at most 63 bytes"),
+        }
+    }
+
+    /// As [`new`](Self::new), but a name that is too long is an error.
+    pub const fn try_new(edge: &str, producer: u32) -> Result<Self, OpenError> {
+        match Text::new(edge) {
+            Some(edge) => Ok(Self { edge, producer, attempt: Attempt { job: 0, number: 0 } }),
+            None => Err(OpenError::Invalid("an edge's name must be at most 63 bytes")),
+        }
+    }
+
+    /// The same edge and producer in another attempt.
+    #[must_use]
+    pub fn attempt(self, attempt: impl Into<Attempt>) -> Self {
+        Self { attempt: attempt.into(), ..self }
+    }
+
+    /// The name of the edge.
+    pub fn edge(&self) -> &str {
+        self.edge.as_str()
+    }
+
+    /// Which of the edge's producers writes the partition.
+    pub fn producer(&self) -> u32 {
+        self.producer
+    }
+
+    pub(crate) fn digest(&self) -> u32 {
+        let Attempt { job, number } = self.attempt;
+        let producer = self.producer.to_le_bytes();
+        hash(&[self.edge.as_bytes(), &producer, &job.to_le_bytes(), &number.to_le_bytes()])
+    }
+}
+
+impl core::hash::Hash for PartitionId {
+    fn hash<H: core::hash::Hasher>(&self, state: &mut H) {
+        (self.edge(), self.producer, self.attempt).hash(state);
+    }
+}
+
+impl fmt::Display for PartitionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.edge, self.producer)?;
+        match self.attempt {
+            Attempt { job: 0, number: 0 } => Ok(()),
+            Attempt { job: 0, number } => write!(f, " (attempt {number})"),
+            Attempt { job, number } => write!(f, " (job {job}, attempt {number})"),
+        }
+    }
+}
+
+/// Where one channel of a gate reads from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Source<'a> {
+    /// The producer's node: a URL to dial, the name of a node that dials this one, or this node.
+    pub node: &'a str,
+    /// The producer's partition.
+    pub partition: PartitionId,
+    /// Which of its subpartitions to read.
+    pub subpartition: usize,
+}
+
+impl<'a> Source<'a> {
+    /// A subpartition on `node`.
+    pub const fn new(node: &'a str, partition: PartitionId, subpartition: usize) -> Self {
+        Self { node, partition, subpartition }
+    }
+
+    /// A subpartition on the gate's own node.
+    pub const fn local(partition: PartitionId, subpartition: usize) -> Self {
+        Self::new(LOCAL, partition, subpartition)
+    }
+}

@@ -1,0 +1,48 @@
+//! What a node can hold.
+
+use core::ops::RangeInclusive;
+
+/// The sizes of a node's pool and tables. They decide its memory, which never grows.
+///
+/// Slots are returned on closing, so these bound what is open at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The largest record that is never split, in bytes. A multiple of 64; 32 KiB by default.
+    pub segment_size: u32,
+    /// Segments in the pool. Each subpartition needs one, and each remote channel two by default.
+    pub segments: u32,
+    /// The largest record that is written or accepted, in bytes. 64 MiB by default.
+    pub record_size_max: u32,
+    /// Result partitions.
+    pub partitions: u32,
+    /// Subpartitions of all partitions together.
+    pub subpartitions: u32,
+    /// Input gates.
+    pub gates: u32,
+    /// Channels of all gates together.
+    pub channels: u32,
+    /// Channels of other nodes that read from this one, or wait to.
+    pub requests: u32,
+    /// Connections to other nodes.
+    pub links: u32,
+}
+
+impl Limits {
+    pub(crate) const SEGMENT_SIZES: RangeInclusive<u32> = 64..=64 << 20;
+
+    /// A pool of `segments`, as many slots of each kind, and no links.
+    pub const fn new(segments: u32) -> Self {
+        Self {
+            segment_size: 32 << 10,
+            segments,
+            record_size_max: 64 << 20,
+            partitions: segments,
+            subpartitions: segments,
+            gates: segments,
+            channels: segments,
+            requests: segments,
+            links: 0,
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! The shuffle: partitions that records are written to, and gates that they are read from.
+//!
+//! The handles here own the per-record path, which takes no lock. Once per buffer they call into
+//! `state`, which holds everything that is shared.
+
+mod error;
+mod exchange;
+mod framing;
+mod gate;
+mod id;
+mod limits;
+mod options;
+mod partition;
+mod route;
+mod state;
+mod watch;
+
+pub use error::{Cause, ChannelError, EmitError, OpenError, ReadError};
+pub(crate) use exchange::Shared;
+pub use exchange::{Exchange, Usage};
+pub use framing::Fragment;
+pub use gate::{InputGate, Step};
+pub(crate) use id::NodeName;
+pub use id::{Attempt, EDGE_NAME_MAX, LOCAL, NODE_NAME_MAX, PartitionId, Source};
+pub use limits::Limits;
+pub use options::{Flush, GateOptions, PartitionOptions};
+pub use partition::{Draft, PendingRecord, ResultPartition};
+pub use route::{Key, KeyHash, Rescale, Route};
+pub(crate) use state::{Message, Peer, Violation, Waiter};
+pub use watch::Watch;

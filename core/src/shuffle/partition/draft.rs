@@ -1,0 +1,94 @@
+//! Serializing in place when the length is not known beforehand.
+
+use core::fmt;
+
+use super::{Backing, ResultPartition, fits};
+use crate::memory::Spare;
+use crate::shuffle::EmitError;
+use crate::shuffle::framing::Header;
+use crate::shuffle::state::Lane;
+
+/// A record that grows in place, up to the end of its segment. Unless it is
+/// [committed](Self::commit), nothing is written.
+///
+/// ```
+/// # use penstock_core::*;
+/// use core::fmt::Write;
+///
+/// fn emit_reading(partition: &mut ResultPartition, celsius: f32) -> Result<(), EmitError> {
+///     let mut draft = partition.try_draft(0, 64)?;
+///     if write!(draft, "temperature={celsius}").is_ok() {
+///         draft.commit();
+///     }
+///     Ok(())
+/// }
+/// ```
+pub struct Draft<'a> {
+    spare: Spare<'a>,
+    header: Header,
+    len: usize,
+    capacity: usize,
+    lane: usize,
+    backing: &'a Backing,
+}
+
+impl ResultPartition {
+    /// Starts a record of unknown length, with room for at least `capacity` bytes.
+    pub fn try_draft(
+        &mut self,
+        subpartition: usize,
+        capacity: usize,
+    ) -> Result<Draft<'_>, EmitError> {
+        let lane = self.lane_index(subpartition)?;
+        self.check_fits_segment(capacity)?;
+        let open = self.lanes[lane].between_records();
+        if !open.is_some_and(|builder| fits(builder, self.alignment, capacity)) {
+            self.renew(lane)?;
+        }
+        let Lane::Open(builder) = &mut self.lanes[lane] else { unreachable!("just renewed") };
+        let spare = builder.spare();
+        let header = Header::at(spare.position(), self.alignment, usize::MAX);
+        // A consumer that cancelled just now has left no room. Trying again reports that.
+        let room = spare.bytes().len().checked_sub(header.size()).filter(|&room| room >= capacity);
+        let capacity = room.ok_or(EmitError::Full { subpartition })?.min(self.segment_size);
+        Ok(Draft { spare, header, len: 0, capacity, lane, backing: &self.backing })
+    }
+}
+
+impl Draft<'_> {
+    /// Appends `bytes`. Returns false, and appends nothing, if they do not fit.
+    #[must_use]
+    pub fn extend(&mut self, bytes: &[u8]) -> bool {
+        let payload = &mut self.spare.bytes_mut()[self.header.size()..][..self.capacity];
+        let Some(room) = payload[self.len..].get_mut(..bytes.len()) else { return false };
+        room.copy_from_slice(bytes);
+        self.len += bytes.len();
+        true
+    }
+
+    /// What has been appended, which may still be changed.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.spare.bytes_mut()[self.header.size()..][..self.len]
+    }
+
+    /// Emits the record.
+    pub fn commit(mut self) {
+        self.header.write(self.len, self.spare.bytes_mut());
+        self.spare.publish(self.header.size() + self.len);
+        if self.backing.flush_each_record {
+            self.backing.flush(self.lane);
+        }
+    }
+}
+
+impl fmt::Write for Draft<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.extend(text.as_bytes()) { Ok(()) } else { Err(fmt::Error) }
+    }
+}
+
+impl fmt::Debug for Draft<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Draft").field("len", &self.len).finish_non_exhaustive()
+    }
+}

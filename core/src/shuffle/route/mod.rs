@@ -1,0 +1,198 @@
+//! Partitioners: which subpartition a record goes to.
+
+mod key;
+mod rescale;
+
+pub use key::{Key, KeyHash};
+pub use rescale::Rescale;
+
+use super::OpenError;
+
+const KEY_GROUPS_MAX: usize = 32_768;
+
+/// How many subpartitions a partition has, and which one each record goes to.
+///
+/// A partitioner that needs state of its own needs no route: emit to the subpartition it chooses.
+///
+/// ```
+/// use penstock_core::Route;
+///
+/// // Where Flink's `keyBy` puts the integer 0 at parallelism 7.
+/// assert_eq!(Route::by_key(7).select_keyed(0), 5);
+/// ```
+#[derive(Clone, Debug)]
+pub struct Route {
+    kind: Kind,
+    subpartitions: usize,
+    /// Where the next record goes, if that does not depend on the record.
+    next: usize,
+}
+
+#[derive(Clone, Debug)]
+enum Kind {
+    RoundRobin { random_start: bool },
+    First,
+    Broadcast,
+    Random { state: u64 },
+    KeyGroups { groups: usize },
+    Murmur2,
+    Custom(fn(&[u8], usize) -> usize),
+}
+
+impl Route {
+    const fn new(kind: Kind, subpartitions: usize) -> Self {
+        Self { kind, subpartitions, next: 0 }
+    }
+
+    const fn round_robin(consumers: usize) -> Self {
+        Self::new(Kind::RoundRobin { random_start: false }, consumers)
+    }
+
+    /// Everything to a single consumer.
+    pub const fn forward() -> Self {
+        Self::global(1)
+    }
+
+    /// Everything to the first consumer. The others see only the end.
+    pub const fn global(consumers: usize) -> Self {
+        Self::new(Kind::First, consumers)
+    }
+
+    /// Round robin, from a random start. For a few consumers per producer, see [`Rescale`].
+    pub const fn rebalance(consumers: usize) -> Self {
+        Self::new(Kind::RoundRobin { random_start: true }, consumers)
+    }
+
+    /// Each record to a consumer drawn at random.
+    pub const fn random(consumers: usize) -> Self {
+        Self::new(Kind::Random { state: 0 }, consumers)
+    }
+
+    /// Every record to every consumer, whichever subpartition it is emitted to.
+    ///
+    /// It is written once, so the slowest consumer sets the pace.
+    pub const fn broadcast(consumers: usize) -> Self {
+        Self::new(Kind::Broadcast, consumers)
+    }
+
+    /// As Flink's `keyBy`, with its default maximum parallelism for that many consumers.
+    pub fn by_key(consumers: usize) -> Self {
+        let headroom = consumers.saturating_add(consumers / 2).clamp(128, KEY_GROUPS_MAX);
+        Self::by_key_groups(consumers, headroom.next_power_of_two())
+    }
+
+    /// As Flink's `keyBy`, with `max_parallelism` key groups: from `consumers` to 32,768.
+    pub const fn by_key_groups(consumers: usize, max_parallelism: usize) -> Self {
+        Self::new(Kind::KeyGroups { groups: max_parallelism }, consumers)
+    }
+
+    /// As Kafka's Java producer partitions records that have a key.
+    pub const fn by_kafka_key(consumers: usize) -> Self {
+        Self::new(Kind::Murmur2, consumers)
+    }
+
+    /// By `choose(bytes, consumers)`, where the bytes are the key's, or the record's if it has none.
+    pub const fn custom(consumers: usize, choose: fn(&[u8], usize) -> usize) -> Self {
+        Self::new(Kind::Custom(choose), consumers)
+    }
+
+    /// How many subpartitions the route chooses among.
+    pub const fn subpartitions(&self) -> usize {
+        self.subpartitions
+    }
+
+    /// The key group of `key`, if this route has key groups.
+    pub fn key_group(&self, key: impl Key) -> Option<usize> {
+        let Kind::KeyGroups { groups } = self.kind else { return None };
+        (key::spread(key.hash_code()) as usize).checked_rem(groups)
+    }
+
+    /// Where the next record goes if it has this key. Routes that need no key ignore it.
+    ///
+    /// # Panics
+    ///
+    /// May panic for a route that no partition would open with, such as one with no consumers.
+    #[inline]
+    pub fn select_keyed(&self, key: impl Key) -> usize {
+        match self.kind {
+            Kind::KeyGroups { groups } => {
+                let spread = key::spread(key.hash_code());
+                let (groups, consumers) = (groups as u32, self.subpartitions as u32);
+                // The default is a power of two, which spares two divisions a record.
+                if groups.is_power_of_two() {
+                    (((spread & (groups - 1)) * consumers) >> groups.trailing_zeros()) as usize
+                } else {
+                    (spread % groups * consumers / groups) as usize
+                }
+            }
+            Kind::Murmur2 => key.with_bytes(key::murmur2) as usize % self.subpartitions,
+            Kind::Custom(choose) => key.with_bytes(|bytes| choose(bytes, self.subpartitions)),
+            _ => self.next,
+        }
+    }
+
+    /// Where `record` goes if it is next, or `None` if the route needs a key.
+    #[inline]
+    pub fn select(&self, record: &[u8]) -> Option<usize> {
+        match self.kind {
+            Kind::RoundRobin { .. } | Kind::First | Kind::Broadcast | Kind::Random { .. } => {
+                Some(self.next)
+            }
+            Kind::KeyGroups { .. } | Kind::Murmur2 => None,
+            Kind::Custom(choose) => Some(choose(record, self.subpartitions)),
+        }
+    }
+
+    /// Moves on to the next record.
+    #[inline]
+    pub(super) fn advance(&mut self) {
+        match &mut self.kind {
+            Kind::RoundRobin { .. } => {
+                self.next = if self.next + 1 == self.subpartitions { 0 } else { self.next + 1 };
+            }
+            Kind::Random { state } => self.next = draw(state, self.subpartitions),
+            _ => {}
+        }
+    }
+
+    pub(super) fn is_broadcast(&self) -> bool {
+        matches!(self.kind, Kind::Broadcast)
+    }
+
+    pub(super) fn seed(&mut self, mut seed: u64) {
+        match &mut self.kind {
+            Kind::RoundRobin { random_start: true } => {
+                self.next = draw(&mut seed, self.subpartitions);
+            }
+            Kind::Random { state } => {
+                self.next = draw(&mut seed, self.subpartitions);
+                *state = seed;
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<(), OpenError> {
+        match self.kind {
+            _ if self.subpartitions == 0 => {
+                Err(OpenError::Invalid("a partition needs at least one consumer"))
+            }
+            Kind::KeyGroups { groups }
+                if groups < self.subpartitions || groups > KEY_GROUPS_MAX =>
+            {
+                Err(OpenError::Invalid(
+                    "the maximum parallelism must be from the number of consumers to 32,768",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A uniform number below `bound`, by SplitMix64.
+fn draw(state: &mut u64, bound: usize) -> usize {
+    *state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+    let mixed = (*state ^ (*state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    (((mixed >> 32) * bound as u64) >> 32) as usize
+}

@@ -1,0 +1,124 @@
+//! Which budget and account belongs to whom, and who hears when a segment comes back.
+
+use core::ops::Range;
+
+use super::{Channel, Owner, State, Subpartition, Waiter};
+use crate::memory::{
+    AccountId, BudgetId, BufferBuilder, Id, PoolShape, Refund, Segment, SegmentArea, SegmentQueue,
+    Slice, Terms, capacity,
+};
+use crate::shuffle::{Limits, OpenError};
+
+/// One segment lets a link drain its connection; more let one system call fill several.
+const LINK_TERMS: Terms = Terms { guarantee: 1, cap: u32::MAX, floating: 32 };
+
+/// Budgets are the links', the partitions' and the gates'. Accounts are the links', the
+/// subpartitions' and the channels'.
+pub(super) const fn pool_shape(limits: &Limits) -> PoolShape {
+    PoolShape {
+        segment_size: limits.segment_size,
+        segments: limits.links.saturating_add(limits.segments),
+        budgets: limits.partitions.saturating_add(limits.gates).saturating_add(1),
+        accounts: limits.links.saturating_add(limits.subpartitions).saturating_add(limits.channels),
+    }
+}
+
+impl State {
+    pub(super) fn budget(&self, owner: Owner) -> BudgetId {
+        Id::new(match owner {
+            Owner::Partition(slot) => 1 + slot.get(),
+            Owner::Gate(slot) => 1 + self.limits.partitions + slot.get(),
+        })
+    }
+
+    pub(super) fn subpartition_account(&self, subpartition: Id<Subpartition>) -> AccountId {
+        Id::new(self.limits.links + subpartition.get())
+    }
+
+    pub(super) fn channel_account(&self, channel: Id<Channel>) -> AccountId {
+        Id::new(self.limits.links + self.limits.subpartitions + channel.get())
+    }
+
+    pub(super) fn open_link_accounts(&mut self) {
+        if self.limits.links > 0 {
+            self.pool.ledger.open_budget(Id::new(0), LINK_TERMS);
+        }
+        for account in Id::each(0..self.limits.links) {
+            self.pool.ledger.open_account(account, Id::new(0));
+        }
+    }
+
+    /// A segment for the link in slot `link` to receive into.
+    pub(crate) fn take_for_link(&mut self, link: u32) -> Option<BufferBuilder> {
+        self.pool.take(Id::new(link))
+    }
+
+    pub(in crate::shuffle) fn segment_area(&self) -> SegmentArea {
+        self.pool.store.area()
+    }
+
+    pub(super) fn check_guarantee(&self, accounts: usize, each: u32) -> Result<(), OpenError> {
+        let needed = (accounts as u64).saturating_mul(each.into());
+        let available = self.pool.ledger.unclaimed();
+        let missing = needed.saturating_sub(available.into());
+        let missing_bytes = missing.saturating_mul(capacity(self.limits.segment_size).into());
+        match missing {
+            0 => Ok(()),
+            _ => Err(OpenError::OutOfSegments { needed, available, missing_bytes }),
+        }
+    }
+
+    pub(in crate::shuffle) fn release(&mut self, segment: Segment) {
+        if let Some(refund) = self.pool.release(segment) {
+            self.announce(refund);
+        }
+    }
+
+    pub(super) fn release_queue(&mut self, mut queue: SegmentQueue) {
+        while let Some(consumer) = self.pool.store.pop(&mut queue) {
+            self.release(consumer.into_segment());
+        }
+    }
+
+    pub(in crate::shuffle) fn keep(&mut self, slice: &Slice, part: Range<usize>) -> Option<Slice> {
+        let refund = self.pool.keep(slice.segment()?)?;
+        self.announce(refund);
+        Some(self.pool.store.share(slice, part))
+    }
+
+    /// Offers a returned segment to the account that held it, and then to whoever waits for spare.
+    pub(super) fn announce(&mut self, refund: Refund) {
+        let Limits { links, subpartitions, .. } = self.limits;
+        match refund.account.and_then(|account| account.get().checked_sub(links)) {
+            None => {}
+            Some(index) if index < subpartitions => {
+                let partition = self.subpartitions[Id::new(index)].partition;
+                self.wakers.wake(Waiter::Handle(Owner::Partition(partition)));
+            }
+            Some(index) => self.grant_credit(Id::new(index - subpartitions)),
+        }
+        self.offer_spare();
+    }
+
+    /// Closing a budget raises the share of all the others.
+    pub(super) fn close_budget(&mut self, owner: Owner) {
+        self.pool.ledger.close_budget(self.budget(owner));
+        for _ in 0..self.pool.ledger.waiting() {
+            self.offer_spare();
+        }
+    }
+
+    fn offer_spare(&mut self) {
+        if !self.pool.ledger.can_lend() {
+            return;
+        }
+        let waiting = self.pool.ledger.pop_waiting();
+        match waiting.and_then(|budget| budget.get().checked_sub(1)) {
+            None => {}
+            Some(index) if index < self.limits.partitions => {
+                self.wakers.wake(Waiter::Handle(Owner::Partition(Id::new(index))));
+            }
+            Some(index) => self.share_floating(Id::new(index - self.limits.partitions)),
+        }
+    }
+}

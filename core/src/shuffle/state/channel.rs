@@ -1,0 +1,131 @@
+//! One input of a gate, and what local and remote ones have in common.
+
+use super::credit::RemoteChannel;
+use super::{Gate, Owner, State, Subpartition, View, Waiter, saturate};
+use crate::memory::{Id, Slice};
+use crate::shuffle::framing::Decoder;
+use crate::shuffle::{Cause, PartitionId, Source};
+
+pub(crate) struct Channel {
+    pub(super) gate: Id<Gate>,
+    pub(super) partition: PartitionId,
+    pub(super) subpartition: u32,
+    pub(super) phase: Phase,
+    pub(super) decoder: Decoder,
+    pub(super) upstream: Upstream,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Phase {
+    Open,
+    /// The reader has seen the end, and has yet to acknowledge it.
+    Ended,
+    Settled(Result<(), Cause>),
+}
+
+pub(super) enum Upstream {
+    /// Reads the producer's own segments, through a view that it has until it is settled.
+    Local(Option<Id<View>>),
+    Remote(RemoteChannel),
+}
+
+impl Channel {
+    pub(super) fn new(gate: Id<Gate>, source: &Source<'_>, upstream: Upstream) -> Self {
+        Self {
+            gate,
+            partition: source.partition,
+            subpartition: saturate(source.subpartition),
+            phase: Phase::Open,
+            decoder: Decoder::default(),
+            upstream,
+        }
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        matches!(self.phase, Phase::Settled(_))
+    }
+}
+
+impl State {
+    /// The channel's index among its reader's sources.
+    pub(super) fn channel_number(&self, id: Id<Channel>) -> usize {
+        let gate = &self.gates[self.channels[id].gate];
+        (gate.first_number + id.get() - gate.run.range().start) as usize
+    }
+
+    pub(super) fn mark_ready(&mut self, id: Id<Channel>) {
+        let reader = self.gates[self.channels[id].gate].reader;
+        if self.ready_chain.push_back(&mut self.gates[reader].ready, id) {
+            self.wakers.wake(Waiter::Handle(Owner::Gate(reader)));
+        }
+    }
+
+    pub(super) fn take_from_upstream(&mut self, id: Id<Channel>) -> Option<Slice> {
+        if let Upstream::Remote(remote) = &mut self.channels[id].upstream {
+            let slice = self.pool.store.read(&mut remote.queue, 0, u32::MAX);
+            let read = self.pool.store.pop(&mut remote.queue)?;
+            self.release(read.into_segment());
+            return slice;
+        }
+        Some(self.take(self.local_subpartition(id)?, 1, u32::MAX)?.slice)
+    }
+
+    pub(super) fn upstream_has_backlog(&self, id: Id<Channel>) -> bool {
+        match &self.channels[id].upstream {
+            Upstream::Remote(remote) => remote.queue.len() > 0,
+            Upstream::Local(_) => {
+                self.local_subpartition(id).is_some_and(|id| self.subpartitions[id].backlog() > 0)
+            }
+        }
+    }
+
+    pub(super) fn upstream_is_drained(&self, id: Id<Channel>) -> bool {
+        match &self.channels[id].upstream {
+            Upstream::Remote(remote) => remote.ended && remote.queue.len() == 0,
+            Upstream::Local(_) => self.local_subpartition(id).is_some_and(|id| self.is_drained(id)),
+        }
+    }
+
+    /// Fails the channel without telling its producer, which knows or cannot be reached.
+    pub(super) fn lose_producer(&mut self, id: Id<Channel>, cause: Cause) {
+        let gate = self.channels[id].gate;
+        match &mut self.channels[id].upstream {
+            Upstream::Local(view) => *view = None,
+            Upstream::Remote(_) => self.detach_from_peer(id),
+        }
+        self.settle_channel(id, Err(cause));
+        self.retire_gate(gate);
+    }
+
+    /// Ends the channel for good, and tells both its producer and its reader. The first outcome
+    /// counts.
+    pub(in crate::shuffle) fn settle_channel(
+        &mut self,
+        id: Id<Channel>,
+        outcome: Result<(), Cause>,
+    ) {
+        let channel = &mut self.channels[id];
+        if channel.is_settled() {
+            return;
+        }
+        let seen_to_end = matches!(channel.phase, Phase::Ended);
+        channel.phase = Phase::Settled(outcome);
+        let reader = self.gates[channel.gate].reader;
+        match &mut channel.upstream {
+            Upstream::Local(view) => {
+                view.take().into_iter().for_each(|view| self.close_view(view, outcome))
+            }
+            Upstream::Remote(_) => self.close_remote(id),
+        }
+        self.settle(Owner::Gate(reader), self.channel_number(id), outcome);
+        if outcome.is_err() {
+            self.gates[reader].unread += u32::from(seen_to_end);
+            self.mark_ready(id);
+        }
+    }
+
+    fn local_subpartition(&self, id: Id<Channel>) -> Option<Id<Subpartition>> {
+        let Upstream::Local(view) = self.channels[id].upstream else { return None };
+        self.views[view?].subpartition()
+    }
+}

@@ -1,0 +1,221 @@
+//! The consumer's side of a remote channel: granting credit, and receiving against it.
+//!
+//! A credit is a segment reserved in the channel's account. The channel aims to have one for each
+//! buffer of the producer's backlog, and its exclusive ones besides.
+
+use core::mem;
+
+use super::channel::{Phase, Upstream};
+use super::{Channel, Gate, Message, Peer, State, Violation};
+use crate::memory::{BufferBuilder, Id, SegmentQueue};
+use crate::shuffle::Cause;
+use crate::text::Detail;
+use crate::time::Instant;
+
+pub(super) struct RemoteChannel {
+    /// `None` once the producer has nothing more to hear.
+    pub(super) peer: Option<Id<Peer>>,
+    /// Makes the channel's name on the wire differ from that of every earlier one in its slot.
+    serial: u32,
+    pub(super) requested: bool,
+    /// Since when the channel has waited for a connection.
+    pub(super) waiting_since: Option<Instant>,
+    /// Reserved segments that no data has arrived for.
+    credit: u32,
+    /// The part of `credit` that the producer has not been told of.
+    unannounced: u32,
+    backlog: u32,
+    sequence: u32,
+    pub(super) queue: SegmentQueue,
+    pub(super) ended: bool,
+}
+
+impl RemoteChannel {
+    pub(super) fn new(peer: Id<Peer>, serial: u32) -> Self {
+        Self {
+            peer: Some(peer),
+            serial,
+            requested: false,
+            waiting_since: None,
+            credit: 0,
+            unannounced: 0,
+            backlog: 0,
+            sequence: 0,
+            queue: SegmentQueue::default(),
+            ended: false,
+        }
+    }
+
+    fn wire_name(&self, id: Id<Channel>) -> u64 {
+        u64::from(self.serial) << 32 | u64::from(id.get())
+    }
+}
+
+impl Channel {
+    pub(super) fn remote(&self) -> Option<&RemoteChannel> {
+        match &self.upstream {
+            Upstream::Remote(remote) => Some(remote),
+            Upstream::Local(_) => None,
+        }
+    }
+
+    pub(super) fn remote_mut(&mut self) -> &mut RemoteChannel {
+        match &mut self.upstream {
+            Upstream::Remote(remote) => remote,
+            Upstream::Local(_) => unreachable!("only remote channels have credit"),
+        }
+    }
+}
+
+impl State {
+    /// Grants what the channel's guarantee allows, and queues it for floating segments.
+    pub(super) fn grant_credit(&mut self, id: Id<Channel>) {
+        while self.wants_credit(id) && self.pool.ledger.reserve_guaranteed(self.channel_account(id))
+        {
+            self.add_one_credit(id);
+        }
+        let gate = self.channels[id].gate;
+        if self.wants_credit(id) {
+            self.starved_chain.push_back(&mut self.gates[gate].starved, id);
+        }
+        self.share_floating(gate);
+    }
+
+    /// Deals the gate's floating segments to its starved channels, one each in turn.
+    pub(super) fn share_floating(&mut self, gate: Id<Gate>) {
+        while let Some(id) = self.gates[gate].starved.front() {
+            let wanted = self.wants_credit(id);
+            if wanted && !self.pool.ledger.reserve(self.channel_account(id)) {
+                return;
+            }
+            self.starved_chain.remove(&mut self.gates[gate].starved, id);
+            if wanted {
+                self.add_one_credit(id);
+                self.starved_chain.push_back(&mut self.gates[gate].starved, id);
+            }
+        }
+    }
+
+    /// The open channel that `peer` means by `name`. Messages may still come for closed ones.
+    pub(super) fn find_channel(&self, peer: Id<Peer>, name: u64) -> Option<Id<Channel>> {
+        let id = Id::new(name as u32);
+        let channel = self.channels.get(id).filter(|channel| !channel.is_settled())?;
+        let remote = channel.remote()?;
+        (remote.peer == Some(peer) && remote.wire_name(id) == name).then_some(id)
+    }
+
+    /// Queues the buffer, or leaves it in `payload` for the caller to release.
+    pub(super) fn receive_data(
+        &mut self,
+        id: Id<Channel>,
+        (sequence, backlog, skip): (u32, u32, u8),
+        payload: &mut Option<BufferBuilder>,
+    ) -> Result<(), Violation> {
+        let remote = self.channels[id].remote_mut();
+        if remote.credit == remote.unannounced {
+            return Err(Violation("data arrived without credit"));
+        }
+        if !self.check_sequence(id, sequence) {
+            return Ok(());
+        }
+        let builder = payload.take_if(|builder| builder.position() > skip.into());
+        let builder = builder.ok_or(Violation("a data frame carried no data"))?;
+        let refund = self.pool.transfer(builder.segment(), self.channel_account(id));
+        let remote = self.channels[id].remote_mut();
+        self.pool.store.push(&mut remote.queue, builder.into_consumer(skip.into()));
+        remote.sequence = sequence.wrapping_add(1);
+        remote.credit -= 1;
+        remote.backlog = backlog;
+        self.mark_ready(id);
+        self.grant_credit(id);
+        self.announce(refund);
+        Ok(())
+    }
+
+    pub(super) fn receive_end(&mut self, id: Id<Channel>, sequence: u32) {
+        if self.check_sequence(id, sequence) {
+            self.channels[id].remote_mut().ended = true;
+            self.revoke_credit(id);
+            self.share_floating(self.channels[id].gate);
+            self.mark_ready(id);
+        }
+    }
+
+    /// What a scheduled channel has to say, if anything.
+    pub(super) fn channel_message(&mut self, id: Id<Channel>) -> Option<Message> {
+        let Channel { gate, partition, subpartition, phase, .. } = self.channels[id];
+        let remote = self.channels[id].remote_mut();
+        let (channel, credit) = (remote.wire_name(id), mem::take(&mut remote.unannounced));
+        if !mem::replace(&mut remote.requested, true) {
+            // A gate that was dropped at once still claims, so that its producer hears of it.
+            if self.channels[id].is_settled() {
+                self.schedule_channel(id);
+            }
+            let wait = self.gates[gate].options.partition_timeout;
+            return Some(Message::Request { channel, partition, subpartition, credit, wait });
+        }
+        let Phase::Settled(outcome) = phase else {
+            return (credit > 0).then_some(Message::Credit { channel, credit });
+        };
+        self.detach_from_peer(id);
+        self.retire_gate(gate);
+        Some(match outcome {
+            Ok(()) => Message::Acknowledge { channel },
+            Err(cause) => Message::Cancel { channel, cause },
+        })
+    }
+
+    /// Gives back everything that a settled channel holds, and queues its last message.
+    pub(super) fn close_remote(&mut self, id: Id<Channel>) {
+        let gate = self.channels[id].gate;
+        self.starved_chain.remove(&mut self.gates[gate].starved, id);
+        self.revoke_credit(id);
+        self.pool.ledger.close_account(self.channel_account(id));
+        let queue = mem::take(&mut self.channels[id].remote_mut().queue);
+        self.release_queue(queue);
+        self.share_floating(gate);
+        self.schedule_channel(id);
+    }
+
+    /// The caller then retires the gate, which may have been waiting only for this.
+    pub(super) fn detach_from_peer(&mut self, id: Id<Channel>) {
+        if let Some(peer) = self.channels[id].remote_mut().peer.take() {
+            self.asking_chain.remove(&mut self.peers[peer].asking, id);
+            self.gates[self.channels[id].gate].attached -= 1;
+        }
+    }
+
+    fn wants_credit(&self, id: Id<Channel>) -> bool {
+        let channel = &self.channels[id];
+        let exclusive = self.gates[channel.gate].options.exclusive;
+        channel.remote().is_some_and(|remote| {
+            let open = !remote.ended && !channel.is_settled();
+            open && remote.credit < remote.backlog.saturating_add(exclusive)
+        })
+    }
+
+    fn add_one_credit(&mut self, id: Id<Channel>) {
+        let remote = self.channels[id].remote_mut();
+        remote.credit += 1;
+        remote.unannounced += 1;
+        self.schedule_channel(id);
+    }
+
+    fn revoke_credit(&mut self, id: Id<Channel>) {
+        let remote = self.channels[id].remote_mut();
+        let credit = mem::take(&mut remote.credit);
+        remote.unannounced = 0;
+        self.pool.ledger.unreserve(self.channel_account(id), credit);
+    }
+
+    /// Fails the channel unless `sequence` is the one that is due.
+    fn check_sequence(&mut self, id: Id<Channel>, sequence: u32) -> bool {
+        let remote = self.channels[id].remote_mut();
+        let due = remote.sequence == sequence && !remote.ended;
+        if !due {
+            let cause = Cause::Protocol(Detail::new("a buffer was lost, repeated or reordered"));
+            self.settle_channel(id, Err(cause));
+        }
+        due
+    }
+}

@@ -1,0 +1,117 @@
+//! What the two ends of a remote channel say to each other.
+
+use core::time::Duration;
+
+use super::view::{Consumer, RemoteConsumer};
+use super::{Peer, State};
+use crate::memory::{BufferBuilder, Id, Slice};
+use crate::shuffle::{Cause, PartitionId};
+
+/// `channel` is always the consumer's name for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Message {
+    // From the consumer.
+    Request { channel: u64, partition: PartitionId, subpartition: u32, credit: u32, wait: Duration },
+    Credit { channel: u64, credit: u32 },
+    Acknowledge { channel: u64 },
+    Cancel { channel: u64, cause: Cause },
+
+    // From the producer. Only `Data` has a payload and needs credit.
+    Data { channel: u64, sequence: u32, backlog: u32, skip: u8 },
+    End { channel: u64, sequence: u32 },
+    Fail { channel: u64, cause: Cause },
+}
+
+/// Something that no correct peer sends. It costs the peer its connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Violation(pub(crate) &'static str);
+
+impl State {
+    /// The next thing to send to `peer`. Consumers' messages go first, since they free the other
+    /// side to send; producers then take turns, one buffer each.
+    pub(crate) fn next_message(&mut self, peer: Id<Peer>) -> Option<(Message, Option<Slice>)> {
+        if let Some(channel) = self.peers[peer].refused.pop_front() {
+            return Some((Message::Fail { channel, cause: Cause::TooManyRequests }, None));
+        }
+        while let Some(channel) = self.asking_chain.pop_front(&mut self.peers[peer].asking) {
+            if let Some(message) = self.channel_message(channel) {
+                return Some((message, None));
+            }
+        }
+        while let Some(view) = self.sending_chain.pop_front(&mut self.peers[peer].sending) {
+            if let Some(message) = self.view_message(view) {
+                return Some(message);
+            }
+        }
+        None
+    }
+
+    pub(crate) fn handle_message(
+        &mut self,
+        peer: Id<Peer>,
+        message: Message,
+        mut payload: Option<BufferBuilder>,
+    ) -> Result<(), Violation> {
+        let handled = self.dispatch(peer, message, &mut payload);
+        if let Some(unused) = payload {
+            self.release(unused.into_segment());
+        }
+        handled
+    }
+
+    /// A message for a channel that has gone is dropped: it crossed the news of that on the wire.
+    fn dispatch(
+        &mut self,
+        peer: Id<Peer>,
+        message: Message,
+        payload: &mut Option<BufferBuilder>,
+    ) -> Result<(), Violation> {
+        match message {
+            Message::Request { channel, partition, subpartition, credit, wait } => {
+                if self.find_view(peer, channel).is_some() {
+                    return Err(Violation("a channel was requested twice"));
+                }
+                if self.remote_view_count == self.limits.requests {
+                    return self.refuse(peer, channel);
+                }
+                let consumer =
+                    Consumer::Remote(RemoteConsumer { peer, channel, credit, sequence: 0 });
+                let view = self.open_view(consumer, partition, subpartition, wait);
+                self.attach_view(view);
+            }
+            Message::Credit { channel, credit } => {
+                if let Some(view) = self.find_view(peer, channel) {
+                    self.add_credit(view, credit);
+                }
+            }
+            Message::Acknowledge { channel } => match self.find_view(peer, channel) {
+                Some(view) if self.awaits_end(view) => {
+                    return Err(Violation("an end was acknowledged before it was sent"));
+                }
+                Some(view) => self.close_view(view, Ok(())),
+                None => {}
+            },
+            Message::Cancel { channel, cause } => {
+                if let Some(view) = self.find_view(peer, channel) {
+                    self.close_view(view, Err(cause));
+                }
+            }
+            Message::Data { channel, sequence, backlog, skip } => {
+                if let Some(id) = self.find_channel(peer, channel) {
+                    self.receive_data(id, (sequence, backlog, skip), payload)?;
+                }
+            }
+            Message::End { channel, sequence } => {
+                if let Some(id) = self.find_channel(peer, channel) {
+                    self.receive_end(id, sequence);
+                }
+            }
+            Message::Fail { channel, cause } => {
+                if let Some(id) = self.find_channel(peer, channel) {
+                    self.lose_producer(id, cause);
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,123 @@
+//! Frames over any stream of bytes.
+//!
+//! Frames travel in trains. All the heads come first, so that the receiver knows where every
+//! payload belongs before it arrives, and one system call on each side moves them all.
+//!
+//! ```text
+//! train:     | preamble | manifest | payload | payload | ...
+//! preamble:  | 0xB5 | flags: 0 | length of the manifest: u16 |
+//! manifest:  | entry | head | entry | head | ...
+//! entry:     | length of the head: u16 | length of the payload: u32 |
+//! ```
+//!
+//! Numbers are little-endian.
+
+mod receiver;
+mod sender;
+
+use core::fmt;
+use core::task::Poll;
+
+use receiver::Receiver;
+use sender::Sender;
+use zerocopy::little_endian::{U16, U32};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use super::{Event, Payload, ReceiveBuffer, TransportError};
+
+const MAGIC: u8 = 0xB5;
+const MANIFEST_MAX: usize = 512;
+const FRONT_MAX: usize = size_of::<Preamble>() + MANIFEST_MAX;
+const PAYLOADS_MAX: usize = 16;
+
+/// The most slices that a [`ByteStream`] is given in one call.
+pub const SLICES_MAX: usize = PAYLOADS_MAX + 1;
+
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct Preamble {
+    magic: u8,
+    flags: u8,
+    manifest_len: U16,
+}
+
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct Entry {
+    head_len: U16,
+    payload_len: U32,
+}
+
+/// A reliable, non-blocking stream of bytes: a socket, a TLS session, a UART.
+///
+/// No slice is empty. Using only the first is correct, and slower.
+pub trait ByteStream {
+    /// Reads into the slices in order. `Ready(Ok(0))` means that the peer has closed the stream.
+    fn read(&mut self, slices: &mut [&mut [u8]]) -> Poll<Result<usize, TransportError>>;
+
+    /// Writes from the slices in order, and returns how many bytes were taken.
+    fn write(&mut self, slices: &[&[u8]]) -> Poll<Result<usize, TransportError>>;
+}
+
+/// One connection of a [`Transport`](super::Transport) whose wire is a [`ByteStream`].
+///
+/// Each method does the work of the transport's method of the same name.
+#[derive(Default)]
+pub struct Framer {
+    sender: Sender,
+    receiver: Receiver,
+    write_error: Option<TransportError>,
+}
+
+impl Framer {
+    /// The next event. After `Pending`, poll again when the stream may be readable or writable.
+    pub fn poll(&mut self, stream: &mut impl ByteStream) -> Poll<Event> {
+        if self.sender.is_departing() {
+            self.flush(stream);
+            if !self.sender.is_departing() {
+                return Poll::Ready(Event::Writable);
+            }
+        }
+        // A peer that has gone may have said why first, so a failed write waits for the reading.
+        match self.receiver.poll(stream) {
+            Poll::Ready(event) => Poll::Ready(event.unwrap_or_else(Event::Failed)),
+            Poll::Pending => {
+                self.write_error.map_or(Poll::Pending, |error| Poll::Ready(Event::Failed(error)))
+            }
+        }
+    }
+
+    /// Takes a buffer to receive into.
+    pub fn lend(&mut self, buffer: ReceiveBuffer) {
+        self.receiver.lend(buffer);
+    }
+
+    /// Whether a frame can be queued.
+    pub fn can_send(&self, head_len: usize) -> bool {
+        self.write_error.is_none() && self.sender.has_room(head_len)
+    }
+
+    /// Queues a frame.
+    ///
+    /// # Panics
+    ///
+    /// Unless [`can_send`](Self::can_send) allows it.
+    pub fn send(&mut self, head: &[u8], payload: Option<Payload>) {
+        assert!(self.can_send(head.len()), "a frame was sent without room for it");
+        self.sender.push(head, payload.map(|Payload::Buffer(buffer)| buffer));
+    }
+
+    /// Writes as much as the stream takes. [`poll`](Self::poll) writes the rest, or reports the error.
+    pub fn flush(&mut self, stream: &mut impl ByteStream) {
+        if let Poll::Ready(Err(error)) = self.sender.write(stream) {
+            self.sender = Sender::default();
+            self.write_error = Some(error);
+        }
+    }
+}
+
+impl fmt::Debug for Framer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Framer").finish_non_exhaustive()
+    }
+}

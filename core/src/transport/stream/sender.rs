@@ -1,0 +1,100 @@
+//! Assembling a train, and writing it straight from its segments.
+
+use core::task::{Poll, ready};
+
+use heapless::{Deque, Vec};
+use zerocopy::IntoBytes;
+
+use super::{ByteStream, Entry, FRONT_MAX, MAGIC, PAYLOADS_MAX, Preamble, SLICES_MAX};
+use crate::memory::Buffer;
+use crate::transport::TransportError;
+
+pub(super) struct Sender {
+    /// The preamble and the manifest.
+    front: [u8; FRONT_MAX],
+    front_len: usize,
+    front_written: usize,
+    payloads: Deque<Buffer, PAYLOADS_MAX>,
+    /// How much of the first payload has been written.
+    payload_written: usize,
+    /// Once a train has begun to leave, nothing can join it.
+    departing: bool,
+}
+
+impl Default for Sender {
+    fn default() -> Self {
+        Self {
+            front: [0; FRONT_MAX],
+            front_len: size_of::<Preamble>(),
+            front_written: 0,
+            payloads: Deque::new(),
+            payload_written: 0,
+            departing: false,
+        }
+    }
+}
+
+impl Sender {
+    pub(super) fn is_departing(&self) -> bool {
+        self.departing
+    }
+
+    pub(super) fn has_room(&self, head_len: usize) -> bool {
+        let room = FRONT_MAX - self.front_len;
+        !self.departing && !self.payloads.is_full() && size_of::<Entry>() + head_len <= room
+    }
+
+    pub(super) fn push(&mut self, head: &[u8], payload: Option<Buffer>) {
+        let payload_len = payload.as_ref().map_or(0, |buffer| buffer.len() as u32);
+        let entry = Entry { head_len: (head.len() as u16).into(), payload_len: payload_len.into() };
+        for part in [entry.as_bytes(), head] {
+            self.front[self.front_len..][..part.len()].copy_from_slice(part);
+            self.front_len += part.len();
+        }
+        self.payloads.extend(payload.filter(|buffer| !buffer.is_empty()));
+    }
+
+    pub(super) fn write(
+        &mut self,
+        stream: &mut impl ByteStream,
+    ) -> Poll<Result<(), TransportError>> {
+        let manifest_len = self.front_len - size_of::<Preamble>();
+        if !self.departing && manifest_len > 0 {
+            let preamble =
+                Preamble { magic: MAGIC, flags: 0, manifest_len: (manifest_len as u16).into() };
+            self.front[..size_of::<Preamble>()].copy_from_slice(preamble.as_bytes());
+            self.departing = true;
+        }
+        while self.departing {
+            let written = ready!(stream.write(&self.unwritten()))?;
+            if written == 0 {
+                return Poll::Ready(Err(TransportError::new("the stream takes no more bytes")));
+            }
+            self.advance(written);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn unwritten(&self) -> Vec<&[u8], SLICES_MAX> {
+        let front = &self.front[self.front_written..self.front_len];
+        let mut skip = self.payload_written;
+        let payloads = self.payloads.iter().map(|buffer| &buffer[core::mem::take(&mut skip)..]);
+        core::iter::once(front).filter(|front| !front.is_empty()).chain(payloads).collect()
+    }
+
+    fn advance(&mut self, written: usize) {
+        let of_front = written.min(self.front_len - self.front_written);
+        self.front_written += of_front;
+        self.payload_written += written - of_front;
+        while let Some(len) = self.payloads.front().map(|buffer| buffer.len())
+            && len <= self.payload_written
+        {
+            self.payload_written -= len;
+            self.payloads.pop_front();
+        }
+        if self.front_written == self.front_len && self.payloads.is_empty() {
+            (self.front_len, self.front_written) = (size_of::<Preamble>(), 0);
+            self.departing = false;
+        }
+    }
+}

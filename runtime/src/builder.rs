@@ -1,0 +1,222 @@
+//! Turning a few settings into a running node.
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, fmt};
+
+use penstock_core::transport::TransportError;
+use penstock_core::{Config, Limits, Transport};
+use penstock_tcp::TcpTransport;
+
+use crate::gate::JoinSpace;
+use crate::io::{BoxedTransport, Reactor};
+use crate::{Node, StartError, memory};
+
+/// The settings of a [`Node`]. All have defaults.
+#[must_use]
+pub struct NodeBuilder {
+    memory: usize,
+    /// Holds the segment size, the record limit and the timeouts. The counts are worked out last.
+    config: Config<'static>,
+    channels: Option<usize>,
+    links: Option<usize>,
+    join_memory: Option<usize>,
+    spill_dir: Option<PathBuf>,
+    listen: Vec<String>,
+    dial: Vec<String>,
+    advertise: Option<String>,
+    transports: Vec<BoxedTransport>,
+    own_thread: bool,
+}
+
+impl NodeBuilder {
+    pub(crate) fn new() -> Self {
+        Self {
+            memory: 64 << 20,
+            config: Config::new(Limits::new(0)),
+            channels: None,
+            links: None,
+            join_memory: None,
+            spill_dir: None,
+            listen: Vec::new(),
+            dial: Vec::new(),
+            advertise: None,
+            transports: Vec::new(),
+            own_thread: true,
+        }
+    }
+
+    /// The bytes for all segments and tables. 64 MiB by default.
+    pub fn memory(mut self, bytes: usize) -> Self {
+        self.memory = bytes;
+        self
+    }
+
+    /// The largest record that is read in place. A multiple of 64; 32 KiB by default.
+    pub fn segment_size(mut self, bytes: usize) -> Self {
+        self.config.limits.segment_size = saturate(bytes);
+        self
+    }
+
+    /// The largest record that is written or accepted. 64 MiB by default, and under 4 GiB.
+    pub fn record_size_max(mut self, bytes: usize) -> Self {
+        self.config.limits.record_size_max = saturate(bytes);
+        self
+    }
+
+    /// How many subpartitions, input channels and remote consumers may each be open at once.
+    /// By default two for each segment that the memory would hold, and at least 16.
+    pub fn channels(mut self, count: usize) -> Self {
+        self.channels = Some(count);
+        self
+    }
+
+    /// How many connections may be open at once. Each sets one segment aside.
+    /// By default one for every 16 segments, from 2 to 256.
+    pub fn links(mut self, count: usize) -> Self {
+        self.links = Some(count);
+        self
+    }
+
+    /// The heap that the node's gates together may spend on joining records that span segments.
+    /// Beyond it, a record's pieces wait in a temporary file. By default as much as `memory`.
+    pub fn join_memory(mut self, bytes: usize) -> Self {
+        self.join_memory = Some(bytes);
+        self
+    }
+
+    /// Where those files go. By default the system's temporary directory.
+    pub fn spill_dir(mut self, path: impl Into<PathBuf>) -> Self {
+        self.spill_dir = Some(path.into());
+        self
+    }
+
+    /// Accepts connections on `url`, such as `tcp://0.0.0.0:7000`. Port 0 picks a free one.
+    /// May be given more than once.
+    pub fn listen(mut self, url: impl Into<String>) -> Self {
+        self.listen.push(url.into());
+        self
+    }
+
+    /// Sets [`Node::url`]: what other nodes call this one, where that is not what it listens on.
+    pub fn advertise(mut self, url: impl Into<String>) -> Self {
+        self.advertise = Some(url.into());
+        self
+    }
+
+    /// Keeps a connection to `url`, so that the node there can read from this one without being
+    /// able to dial it. Gates dial their own sources, and need none of this.
+    pub fn dial(mut self, url: impl Into<String>) -> Self {
+        self.dial.push(url.into());
+        self
+    }
+
+    /// Serves the URLs of the transport's scheme with it. It takes the place of a built-in one.
+    pub fn transport(mut self, transport: impl Transport + Send + 'static) -> Self {
+        self.transports.insert(0, Box::new(transport));
+        self
+    }
+
+    /// How long a channel keeps trying to reach its producer's node. 60 s by default.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.config.connect_timeout = timeout;
+        self
+    }
+
+    /// How long a peer may be silent before its channels fail. 30 s by default.
+    pub fn peer_timeout(mut self, timeout: Duration) -> Self {
+        self.config.peer_timeout = timeout;
+        self
+    }
+
+    /// Starts no thread. I/O, heartbeats and timed flushes then happen only while some thread is
+    /// in [`Node::poll`], or blocked on one of the node's handles.
+    pub fn caller_driven(mut self) -> Self {
+        self.own_thread = false;
+        self
+    }
+
+    /// Maps the memory, starts listening, and starts the node's thread.
+    pub fn start(mut self) -> Result<Node, StartError> {
+        let limits = self.limits()?;
+        if !self.transports.iter().any(|transport| transport.scheme() == "tcp") {
+            self.transports.push(Box::new(TcpTransport::new().map_err(StartError::Os)?));
+        }
+        let bound = self.listen.iter().map(|url| {
+            listen(&mut self.transports, url)
+                .map_err(|error| StartError::Listen { url: url.clone(), error })
+        });
+        let bound = bound.collect::<Result<Vec<_>, _>>()?;
+        let incarnation = RandomState::new().hash_one(());
+        let name = self.advertise.or_else(|| bound.first().cloned());
+        let name = name.unwrap_or_else(|| format!("node-{incarnation:016x}"));
+
+        let mut config = self.config;
+        (config.limits, config.name, config.incarnation) = (limits, &name, incarnation);
+        let region = memory::map(limits.bytes()).map_err(StartError::Os)?;
+        let (exchange, driver) = penstock_core::start(region, &config)?;
+        for transport in &mut self.transports {
+            transport.attach(exchange.segment_area()).map_err(StartError::Attach)?;
+        }
+        self.dial
+            .iter()
+            .try_for_each(|url| exchange.keep_connected(url))
+            .map_err(StartError::Dial)?;
+
+        let spill_dir = self.spill_dir.unwrap_or_else(env::temp_dir);
+        let join_space = JoinSpace::new(self.join_memory.unwrap_or(self.memory), spill_dir);
+        let reactor =
+            Reactor::start(driver, self.transports, self.own_thread).map_err(StartError::Os)?;
+        Ok(Node::new(exchange, reactor, bound, join_space))
+    }
+
+    /// Sizes the tables, and gives the rest of the memory to segments.
+    fn limits(&self) -> Result<Limits, StartError> {
+        let mut limits = self.config.limits;
+        let segment_size = (limits.segment_size as usize).max(1);
+        // With tiny segments, two slots for each would take all of the memory.
+        let channels = self.memory / (segment_size / 2).max(4 << 10);
+        let channels = saturate(self.channels.unwrap_or(channels.clamp(16, 1 << 24)));
+        (limits.subpartitions, limits.channels, limits.requests) = (channels, channels, channels);
+        (limits.partitions, limits.gates) = (channels, channels);
+        let links = (self.memory / segment_size.max(4 << 10) / 16).clamp(2, 256);
+        limits.links = saturate(self.links.unwrap_or(links));
+
+        let mut bytes_with = |segments| {
+            limits.segments = segments;
+            limits.bytes()
+        };
+        let (fixed, needed) = (bytes_with(0), bytes_with(1));
+        if self.memory < needed {
+            return Err(StartError::TooLittleMemory { needed, given: self.memory });
+        }
+        limits.segments = saturate((self.memory - fixed) / (needed - fixed).max(1));
+        Ok(limits)
+    }
+}
+
+/// Returns the URL that was bound.
+fn listen(transports: &mut [BoxedTransport], url: &str) -> Result<String, TransportError> {
+    let no_scheme = || TransportError::permanent("a URL needs a scheme, such as tcp://");
+    let (scheme, address) = url.split_once("://").ok_or_else(no_scheme)?;
+    let transport = transports.iter_mut().find(|transport| transport.scheme() == scheme);
+    let unknown =
+        || TransportError::permanent(format_args!("this node has no transport for {scheme}://"));
+    let mut bound = format!("{scheme}://");
+    transport.ok_or_else(unknown)?.listen(address, &mut bound)?;
+    Ok(bound)
+}
+
+fn saturate(count: usize) -> u32 {
+    count.try_into().unwrap_or(u32::MAX)
+}
+
+impl fmt::Debug for NodeBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NodeBuilder")
+            .field("memory", &self.memory)
+            .field("listen", &self.listen)
+            .finish_non_exhaustive()
+    }
+}

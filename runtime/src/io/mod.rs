@@ -1,0 +1,22 @@
+//! Who does a node's I/O, and how threads sleep.
+//!
+//! There is one *seat*, and whichever thread sits in it does the I/O. A thread that would otherwise
+//! block takes the seat, because data that changes threads costs a wake-up and a cold cache. The
+//! node's own thread, the *keeper*, sits only when no such guest has been seen for a moment.
+
+mod bell;
+mod parker;
+mod reactor;
+mod seat;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub(crate) use parker::with_thread_waker;
+pub(crate) use reactor::Reactor;
+
+pub(crate) type BoxedTransport = Box<dyn penstock_core::Transport + Send>;
+
+/// For locks whose contents are valid at every step, so that a panic elsewhere changes nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

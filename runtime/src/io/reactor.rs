@@ -1,0 +1,308 @@
+//! Taking turns in the seat.
+
+use std::collections::VecDeque;
+use std::os::fd::RawFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, TryLockError};
+use std::task::{Context, Poll};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+use std::{hint, io, mem};
+
+use penstock_core::Driver;
+
+use super::bell::Bell;
+use super::parker::{Parker, with_local};
+use super::seat::Seat;
+use super::{BoxedTransport, lock};
+
+/// How long a waiting thread stays awake. Sleeping and being woken cost about as much.
+const SPIN: Duration = Duration::from_micros(50);
+
+/// How long it does so before it lets other threads have its core in between.
+const SPIN_WITHOUT_YIELDING: Duration = Duration::from_micros(5);
+
+/// How long the keeper leaves the seat to guests after it has seen one.
+const STANDBY: Duration = Duration::from_millis(1);
+
+pub(crate) struct Reactor {
+    seat: Mutex<Seat>,
+    queue: Mutex<Queue>,
+    bell: Arc<Bell>,
+    descriptor: RawFd,
+    own_thread: bool,
+    keeper: OnceLock<Arc<Parker>>,
+    keeper_thread: Mutex<Option<JoinHandle<()>>>,
+    keeper_seated: AtomicBool,
+    guest_seen: AtomicBool,
+    has_connections: AtomicBool,
+    closing: AtomicBool,
+    stopped: AtomicBool,
+}
+
+/// Who wants the seat. Each joins before its last try, and whoever gets up looks here afterwards,
+/// so the seat is never left empty while a thread waits for it.
+struct Queue {
+    guests: VecDeque<Arc<Parker>>,
+    keeper: bool,
+}
+
+/// The seat, while a thread has it. Dropping this passes it on, even in a panic.
+struct Sitting<'a> {
+    seat: MutexGuard<'a, Seat>,
+    // Dropped after the seat.
+    _vacate: Vacate<'a>,
+}
+
+struct Vacate<'a>(&'a Reactor);
+
+impl Drop for Vacate<'_> {
+    fn drop(&mut self) {
+        self.0.call_next();
+    }
+}
+
+impl Reactor {
+    pub(crate) fn start(
+        driver: Driver,
+        transports: Vec<BoxedTransport>,
+        own_thread: bool,
+    ) -> io::Result<Arc<Self>> {
+        let seat = Seat::new(driver, transports)?;
+        let reactor = Arc::new(Self {
+            bell: seat.bell.clone(),
+            descriptor: seat.descriptor(),
+            seat: Mutex::new(seat),
+            queue: Mutex::new(Queue { guests: VecDeque::with_capacity(64), keeper: false }),
+            own_thread,
+            keeper: OnceLock::new(),
+            keeper_thread: Mutex::new(None),
+            keeper_seated: false.into(),
+            guest_seen: false.into(),
+            has_connections: false.into(),
+            closing: false.into(),
+            stopped: false.into(),
+        });
+        if own_thread {
+            let keeper = reactor.clone();
+            let thread = thread::Builder::new().name("penstock-io".into());
+            let thread = thread.spawn(move || with_local(|local| keeper.keep(&local.parker)))?;
+            *lock(&reactor.keeper_thread) = Some(thread);
+        }
+        Ok(reactor)
+    }
+
+    pub(crate) fn descriptor(&self) -> RawFd {
+        self.descriptor
+    }
+
+    pub(crate) fn block_on<T>(&self, mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
+        with_local(|local| {
+            loop {
+                if let Poll::Ready(value) = poll(&mut Context::from_waker(&local.waker)) {
+                    return value;
+                }
+                self.wait(&local.parker, None);
+                local.parker.reset();
+                local.swallowed.set(true);
+            }
+        })
+    }
+
+    pub(crate) fn poll(&self, timeout: Duration) {
+        with_local(|local| {
+            if let Some(mut sitting) = self.sit_as_guest() {
+                self.turn(&mut sitting.seat);
+            }
+            if !local.swallowed.take() && !local.parker.is_woken() && !timeout.is_zero() {
+                self.wait(&local.parker, Instant::now().checked_add(timeout));
+            }
+            local.parker.reset();
+        });
+    }
+
+    pub(crate) fn push(&self) {
+        if self.bell.has_rung()
+            && let Some(mut sitting) = self.sit_as_guest()
+        {
+            self.turn(&mut sitting.seat);
+        }
+    }
+
+    pub(crate) fn prepare_wait(&self) -> Option<Duration> {
+        // Whoever is in the seat may get up at any time, and would not tell the caller.
+        let Some(mut sitting) = self.sit() else { return Some(STANDBY) };
+        if sitting.seat.wait_for_news(Some(Duration::ZERO)) || !self.bell.prepare_to_sleep() {
+            return Some(Duration::ZERO);
+        }
+        sitting.seat.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
+    }
+
+    pub(crate) fn close(&self) {
+        self.closing.store(true, Ordering::Release);
+        self.bell.ring();
+        with_local(|local| {
+            // A waker can drop the node's last handle while the keeper is in the middle of a turn.
+            if self.keeper.get().is_some_and(|keeper| Arc::ptr_eq(keeper, &local.parker)) {
+                return;
+            }
+            while !self.stopped.load(Ordering::Acquire) {
+                self.wait(&local.parker, Some(Instant::now() + STANDBY));
+                local.parker.reset();
+                local.swallowed.set(true);
+            }
+            let keeper = lock(&self.keeper_thread).take();
+            if let Some(keeper) = keeper {
+                keeper.thread().unpark();
+                let _its_panic_was_reported = keeper.join();
+            }
+        });
+    }
+
+    /// Returns when `parker` is woken or the deadline has passed, doing the I/O meanwhile if it can.
+    fn wait(&self, parker: &Arc<Parker>, deadline: Option<Instant>) {
+        let is_over = || parker.is_woken() || deadline.is_some_and(|due| due <= Instant::now());
+        let helps = self.has_connections.load(Ordering::Relaxed);
+        let mut sitting = if helps || !self.own_thread { self.sit_as_guest() } else { None };
+        if sitting.is_none() && spin(|| parker.is_woken()) {
+            return;
+        }
+        while sitting.is_none() && !is_over() {
+            if helps || !self.own_thread {
+                sitting = self.queue_for_seat(parker, deadline);
+            } else {
+                parker.park(deadline);
+            }
+        }
+        match sitting {
+            Some(mut sitting) => {
+                self.drive(&mut sitting.seat, parker, deadline, true);
+                self.guest_seen.store(true, Ordering::Relaxed);
+            }
+            // This thread may have been called to the seat just as its wait ended.
+            None => drop(self.sit()),
+        }
+    }
+
+    fn queue_for_seat(
+        &self,
+        parker: &Arc<Parker>,
+        deadline: Option<Instant>,
+    ) -> Option<Sitting<'_>> {
+        lock(&self.queue).guests.push_back(parker.clone());
+        let sitting = self.sit_as_guest();
+        if sitting.is_none() {
+            if let Some(keeper) =
+                self.keeper.get().filter(|_| self.keeper_seated.load(Ordering::Relaxed))
+            {
+                self.guest_seen.store(true, Ordering::Relaxed);
+                keeper.notify();
+            }
+            parker.park(deadline);
+        }
+        lock(&self.queue).guests.retain(|guest| !Arc::ptr_eq(guest, parker));
+        sitting
+    }
+
+    /// The keeper's life.
+    fn keep(&self, parker: &Arc<Parker>) {
+        self.keeper.get_or_init(|| parker.clone());
+        while !self.stopped.load(Ordering::Acquire) {
+            parker.reset();
+            if self.guest_seen.swap(false, Ordering::Relaxed) {
+                thread::park_timeout(STANDBY);
+                continue;
+            }
+            lock(&self.queue).keeper = true;
+            let Some(mut sitting) = self.sit() else {
+                thread::park();
+                continue;
+            };
+            lock(&self.queue).keeper = false;
+            self.keeper_seated.store(true, Ordering::Relaxed);
+            self.drive(&mut sitting.seat, parker, None, false);
+            self.keeper_seated.store(false, Ordering::Relaxed);
+        }
+    }
+
+    fn drive(&self, seat: &mut Seat, parker: &Parker, deadline: Option<Instant>, spins: bool) {
+        let is_due = |due: Option<Instant>| due.is_some_and(|due| due <= Instant::now());
+        // Without connections a turn is mostly in vain, and would slow a local shuffle.
+        let mut has_work = seat.has_connections() || self.bell.has_rung() || is_due(seat.deadline);
+        loop {
+            if mem::replace(&mut has_work, true) {
+                self.turn(seat);
+            }
+            if parker.is_woken() || is_due(deadline) || seat.is_stopped() {
+                return;
+            }
+            let due = seat.deadline.into_iter().chain(deadline).min();
+            let polls = seat.has_connections();
+            let has_news = || {
+                parker.is_woken()
+                    || self.bell.has_rung()
+                    || (polls && seat.wait_for_news(Some(Duration::ZERO)))
+            };
+            if !(is_due(due) || (spins && spin(has_news))) {
+                let timeout = due.map(|due| due.saturating_duration_since(Instant::now()));
+                parker.sleep_by(&self.bell, || _ = seat.wait_for_news(timeout));
+            } else if parker.is_woken() {
+                return;
+            }
+        }
+    }
+
+    fn turn(&self, seat: &mut Seat) {
+        /// A transport that panics leaves the driver in no known state, so the node stops.
+        struct Report<'a>(&'a Reactor, &'a mut Seat, bool);
+
+        impl Drop for Report<'_> {
+            fn drop(&mut self) {
+                let Self(reactor, seat, completed) = self;
+                if !*completed {
+                    seat.stop();
+                }
+                reactor.has_connections.store(seat.has_connections(), Ordering::Relaxed);
+                reactor.stopped.store(seat.is_stopped(), Ordering::Release);
+            }
+        }
+
+        let mut report = Report(self, seat, false);
+        self.bell.answer();
+        report.1.turn(self.closing.load(Ordering::Acquire));
+        report.2 = true;
+    }
+
+    fn sit(&self) -> Option<Sitting<'_>> {
+        let seat = match self.seat.try_lock() {
+            Ok(seat) => seat,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
+        };
+        Some(Sitting { seat, _vacate: Vacate(self) })
+    }
+
+    fn sit_as_guest(&self) -> Option<Sitting<'_>> {
+        self.sit().inspect(|_| self.guest_seen.store(true, Ordering::Relaxed))
+    }
+
+    fn call_next(&self) {
+        let mut queue = lock(&self.queue);
+        let (guest, keeper) = (queue.guests.pop_front(), mem::take(&mut queue.keeper));
+        drop(queue);
+        guest.iter().chain(self.keeper.get().filter(|_| keeper)).for_each(|parker| parker.nudge());
+    }
+}
+
+/// Returns whether `is_done` came true within [`SPIN`].
+fn spin(mut is_done: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !is_done() {
+        match start.elapsed() {
+            spent if spent >= SPIN => return false,
+            spent if spent >= SPIN_WITHOUT_YIELDING => thread::yield_now(),
+            _ => hint::spin_loop(),
+        }
+    }
+    true
+}

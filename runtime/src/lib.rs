@@ -1,0 +1,62 @@
+//! Penstock is the data plane of a stream processor. It moves records from writers to readers,
+//! within a process and between machines: partitioned, in order, under credit-based flow control,
+//! and in fixed memory.
+//!
+//! A [`Node`] owns a pool of segments and the connections to other nodes. A [`Writer`] routes
+//! records to the subpartitions of one partition. A [`Gate`] reads one subpartition of each of
+//! several partitions, wherever they are.
+//!
+//! ```
+//! use penstock::{Node, PartitionId, Route};
+//!
+//! let a = Node::builder().memory(16 << 20).listen("tcp://127.0.0.1:0").start()?;
+//! let b = Node::builder().memory(16 << 20).start()?;
+//! let words = PartitionId::new("words", 0);
+//!
+//! let mut writer = a.writer(words, Route::forward())?;
+//! writer.emit(b"to be")?;
+//! let mut delivery = writer.finish()?;
+//!
+//! let mut gate = b.gate([(a.url(), words)], 0)?;
+//! assert_eq!(gate.next_record()?.as_deref(), Some(&b"to be"[..]));
+//! assert!(gate.next_record()?.is_none());
+//! delivery.wait()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Ways to wait
+//!
+//! | | Write | Read |
+//! | --- | --- | --- |
+//! | Block the thread | [`Writer::emit`] | [`Gate::next_record`] |
+//! | Await, on any executor | [`Writer::emit_async`] | [`Gate::next_record_async`] |
+//! | Return at once, then [`Node::poll`] | [`Writer::try_emit`] | [`Gate::try_next_record`] |
+//!
+//! A thread that both writes and reads must not block in either.
+//!
+//! The pools, queues and credit are all in [`penstock_core`], which needs neither an allocator nor
+//! an operating system. This crate adds memory, threads, a clock and TCP.
+
+mod aligned;
+mod builder;
+mod error;
+mod gate;
+mod io;
+mod memory;
+mod node;
+mod watch;
+mod writer;
+
+pub use builder::NodeBuilder;
+pub use bytes::Bytes;
+pub use error::{ReadError, SerializeError, StartError};
+pub use gate::{Gate, Record};
+pub use node::Node;
+pub use penstock_core::{
+    ALIGNMENT_MAX, Attempt, Buffer, Cause, ChannelError, Detail, EDGE_NAME_MAX, EmitError, Flush,
+    GateOptions, Instant, Key, KeyHash, LOCAL, Limits, NODE_NAME_MAX, OpenError, PartitionId,
+    PartitionOptions, PendingRecord, Rescale, Route, Source, Transport, Usage, transport,
+};
+pub use penstock_tcp::TcpTransport;
+pub use watch::Watch;
+pub use writer::{Serializer, Writer};

@@ -1,0 +1,177 @@
+//! A node: one pool of memory, and the connections that it shares with other nodes.
+
+use std::fmt;
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use penstock_core::{
+    Attempt, Exchange, GateOptions, Limits, OpenError, PartitionId, PartitionOptions, Route,
+    Source, Usage,
+};
+
+use crate::gate::JoinSpace;
+use crate::io::Reactor;
+use crate::{Gate, NodeBuilder, Writer};
+
+/// Opens writers and gates. Clones share the node, and so does every handle that it opens.
+///
+/// Dropping the last of them [closes](Self::close) it.
+#[derive(Clone)]
+pub struct Node(Arc<Inner>);
+
+struct Inner {
+    exchange: Exchange,
+    reactor: Arc<Reactor>,
+    bound: Vec<String>,
+    join_space: Arc<JoinSpace>,
+}
+
+impl Node {
+    /// The settings for a new node.
+    pub fn builder() -> NodeBuilder {
+        NodeBuilder::new()
+    }
+
+    pub(crate) fn new(
+        exchange: Exchange,
+        reactor: Arc<Reactor>,
+        bound: Vec<String>,
+        join_space: JoinSpace,
+    ) -> Self {
+        Self(Arc::new(Inner { exchange, reactor, bound, join_space: Arc::new(join_space) }))
+    }
+
+    /// What gates name this node by. A gate on this node reads such a source without a connection.
+    ///
+    /// It is the advertised URL, or else the first that is listened on, or else a unique name.
+    pub fn url(&self) -> &str {
+        self.0.exchange.name()
+    }
+
+    /// The URLs that the node listens on, with their real ports.
+    pub fn listening(&self) -> impl Iterator<Item = &str> {
+        self.0.bound.iter().map(String::as_str)
+    }
+
+    /// Opens a partition to write to. Its consumers may have asked for it already, or ask later.
+    pub fn writer(&self, partition: PartitionId, route: Route) -> Result<Writer, OpenError> {
+        self.writer_with(partition, route, PartitionOptions::new())
+    }
+
+    /// As [`writer`](Self::writer), with options.
+    pub fn writer_with(
+        &self,
+        partition: PartitionId,
+        route: Route,
+        options: PartitionOptions,
+    ) -> Result<Writer, OpenError> {
+        Ok(Writer::new(self.0.exchange.partition(partition, route, options)?, self.clone()))
+    }
+
+    /// Opens a gate on one subpartition of each partition, each named with the URL of its node.
+    ///
+    /// It does not wait for them: a source that cannot be reached in time fails its channel.
+    pub fn gate<U: AsRef<str>>(
+        &self,
+        partitions: impl IntoIterator<Item = (U, PartitionId)>,
+        subpartition: usize,
+    ) -> Result<Gate, OpenError> {
+        let partitions: Vec<_> = partitions.into_iter().collect();
+        let sources =
+            partitions.iter().map(|(url, id)| Source::new(url.as_ref(), *id, subpartition));
+        self.gate_with(&sources.collect::<Vec<_>>(), GateOptions::new())
+    }
+
+    /// As [`gate`](Self::gate), with any subpartition for each source, and with options.
+    pub fn gate_with(
+        &self,
+        sources: &[Source<'_>],
+        options: GateOptions,
+    ) -> Result<Gate, OpenError> {
+        let gate = self.0.exchange.gate(sources, options)?;
+        Ok(Gate::new(gate, sources, self.0.join_space.clone(), self.clone()))
+    }
+
+    /// Fails every writer and channel of `attempt` that is open on this node, and tells their
+    /// other ends. Other attempts and jobs carry on.
+    pub fn cancel(&self, attempt: impl Into<Attempt>) {
+        self.0.exchange.cancel(attempt);
+    }
+
+    /// Does the node's I/O on this thread, until `timeout` has passed or one of this thread's
+    /// `try_` calls that could not go on is worth repeating. It may also return early.
+    ///
+    /// ```
+    /// # use std::{task::Poll, time::Duration};
+    /// # use penstock::*;
+    /// let node = Node::builder().caller_driven().start()?;
+    /// let ticks = PartitionId::new("ticks", 0);
+    /// let mut writer = node.writer(ticks, Route::forward())?;
+    /// let mut gate = node.gate([(LOCAL, ticks)], 0)?;
+    ///
+    /// writer.try_emit(b"tick")?;
+    /// // Polling runs the timer that flushes the record.
+    /// while gate.try_next_record()?.is_pending() {
+    ///     node.poll(Duration::MAX);
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn poll(&self, timeout: Duration) {
+        self.0.reactor.poll(timeout);
+    }
+
+    /// For an event loop of the caller's own: call this just before waiting for the node's
+    /// [descriptor](AsRawFd) to be readable, wait no longer than it says, and then call
+    /// [`poll`](Self::poll) with no timeout. `None` is no limit.
+    pub fn prepare_wait(&self) -> Option<Duration> {
+        self.0.reactor.prepare_wait()
+    }
+
+    /// Fails every channel that is still open, tells the peers, and stops listening.
+    ///
+    /// That includes partitions that are finished but not yet read, so [wait](crate::Watch::wait)
+    /// for those first. This blocks until the peers have heard, or for at most a second.
+    pub fn close(&self) {
+        self.0.reactor.close();
+    }
+
+    /// What the node's memory was divided into.
+    pub fn limits(&self) -> &Limits {
+        self.0.exchange.limits()
+    }
+
+    /// What is in use at this moment.
+    pub fn usage(&self) -> Usage {
+        self.0.exchange.usage()
+    }
+
+    pub(crate) fn block_on<T>(&self, poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
+        self.0.reactor.block_on(poll)
+    }
+
+    /// Sends what has just been queued from this thread, unless another is doing the I/O.
+    pub(crate) fn push(&self) {
+        self.0.reactor.push();
+    }
+}
+
+impl AsRawFd for Node {
+    /// Readable when the node has work, after [`Node::prepare_wait`].
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.reactor.descriptor()
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.reactor.close();
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Node").field("url", &self.url()).finish_non_exhaustive()
+    }
+}

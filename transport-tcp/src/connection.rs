@@ -1,0 +1,130 @@
+//! One connection, from the lookup of its name to its frames.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::mpsc::TryRecvError;
+use std::task::{Poll, ready};
+use std::{io, mem, vec};
+
+use mio::net::TcpStream;
+use mio::{Registry, Token};
+use penstock_core::transport::{Event, Framer, TransportError};
+
+use crate::resolve::Lookup;
+use crate::socket::Socket;
+
+pub(crate) struct Connection {
+    stage: Stage,
+    pub(crate) framer: Box<Framer>,
+    queued: bool,
+}
+
+enum Stage {
+    Resolving(Lookup),
+    /// With the addresses to try if this one fails.
+    Connecting(Socket, vec::IntoIter<SocketAddr>),
+    Open(Socket),
+    Failed,
+}
+
+impl Connection {
+    pub(crate) fn dialled(lookup: Lookup) -> Self {
+        Self::new(Stage::Resolving(lookup))
+    }
+
+    pub(crate) fn accepted(
+        stream: TcpStream,
+        registry: &Registry,
+        token: Token,
+    ) -> io::Result<Self> {
+        let socket = Socket::new(stream, registry, token)?;
+        Ok(Self::new(Stage::Connecting(socket, vec::IntoIter::default())))
+    }
+
+    fn new(stage: Stage) -> Self {
+        Self { stage, framer: Box::default(), queued: false }
+    }
+
+    pub(crate) fn enqueue(&mut self, index: usize, ready: &mut VecDeque<usize>) {
+        if !mem::replace(&mut self.queued, true) {
+            ready.push_back(index);
+        }
+    }
+
+    pub(crate) fn note(&mut self, event: &mio::event::Event) {
+        if let Stage::Connecting(socket, _) | Stage::Open(socket) = &mut self.stage {
+            socket.note(event);
+        }
+    }
+
+    /// Call this for a connection that has just left the ready queue.
+    pub(crate) fn poll(&mut self, registry: &Registry, token: Token) -> Poll<Event> {
+        self.queued = false;
+        match &mut self.stage {
+            Stage::Open(socket) => self.framer.poll(socket),
+            Stage::Failed => Poll::Pending,
+            _ => Poll::Ready(match ready!(self.establish(registry, token)) {
+                Ok(()) => Event::Opened,
+                Err(error) => Event::Failed(TransportError::new(error)),
+            }),
+        }
+    }
+
+    pub(crate) fn can_send(&self, head_len: usize) -> bool {
+        matches!(self.stage, Stage::Open(_)) && self.framer.can_send(head_len)
+    }
+
+    pub(crate) fn flush(&mut self) {
+        if let Stage::Open(socket) = &mut self.stage {
+            self.framer.flush(socket);
+        }
+    }
+
+    pub(crate) fn close(self, registry: &Registry) {
+        if let Stage::Connecting(socket, _) | Stage::Open(socket) = self.stage {
+            socket.close(registry);
+        }
+    }
+
+    fn establish(&mut self, registry: &Registry, token: Token) -> Poll<io::Result<()>> {
+        let (mut error, mut addresses) = match mem::replace(&mut self.stage, Stage::Failed) {
+            Stage::Resolving(lookup) => match lookup.try_recv() {
+                Ok(found) => (io::Error::other("the name has no address"), found?.into_iter()),
+                Err(TryRecvError::Disconnected) => {
+                    return Poll::Ready(Err(io::Error::other("the resolver panicked")));
+                }
+                Err(TryRecvError::Empty) => {
+                    self.stage = Stage::Resolving(lookup);
+                    return Poll::Pending;
+                }
+            },
+            Stage::Connecting(socket, others) => match socket.poll_connected() {
+                Poll::Ready(Ok(())) => {
+                    self.stage = Stage::Open(socket);
+                    return Poll::Ready(Ok(()));
+                }
+                Poll::Ready(Err(error)) => {
+                    socket.close(registry);
+                    (error, others)
+                }
+                Poll::Pending => {
+                    self.stage = Stage::Connecting(socket, others);
+                    return Poll::Pending;
+                }
+            },
+            Stage::Open(_) | Stage::Failed => unreachable!("already established"),
+        };
+        while let Some(address) = addresses.next() {
+            match TcpStream::connect(address)
+                .and_then(|stream| Socket::new(stream, registry, token))
+            {
+                Ok(socket) => {
+                    self.stage = Stage::Connecting(socket, addresses);
+                    return Poll::Pending;
+                }
+                Err(refusal) => error = refusal,
+            }
+        }
+        Poll::Ready(Err(error))
+    }
+}

@@ -1,0 +1,236 @@
+//! Penstock's transport for `tcp://HOST:PORT`, where the host is an IPv4 address, an IPv6 address
+//! in brackets, or a name.
+//!
+//! A node of the `penstock` crate has one already. With the core alone, pass it to the driver:
+//!
+//! ```
+//! use penstock_core::Transport;
+//! use penstock_tcp::TcpTransport;
+//!
+//! let mut tcp = TcpTransport::new()?;
+//! let mut url = String::from("tcp://");
+//! tcp.listen("127.0.0.1:0", &mut url)?;
+//! assert!(url.starts_with("tcp://127.0.0.1:") && !url.ends_with(":0"));
+//! // driver.poll(cx, now, &mut [&mut tcp])
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod connection;
+mod resolve;
+mod socket;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+use std::{fmt, io};
+
+use connection::Connection;
+use mio::net::TcpListener;
+use mio::{Events, Interest, Token};
+use penstock_core::transport::{ConnectionId, Event, Payload, ReceiveBuffer, TransportError};
+use penstock_core::{Instant, Transport};
+use resolve::Resolver;
+use slab::Slab;
+
+/// Other tokens are the indices of connections.
+const LISTENERS: Token = Token(usize::MAX);
+const RESOLVER: Token = Token(usize::MAX - 1);
+
+/// How many events busy connections may yield before the kernel is asked about the quiet ones.
+const EVENTS_PER_SWEEP: u32 = 32;
+
+/// How long to leave the listeners alone when the process is out of descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// Non-blocking TCP. It writes straight from segments and reads straight into them.
+pub struct TcpTransport {
+    poll: mio::Poll,
+    events: Events,
+    resolver: Resolver,
+    listeners: Vec<TcpListener>,
+    /// When to accept next, if a connection may be waiting.
+    accept_at: Option<Instant>,
+    connections: Slab<Connection>,
+    /// Connections that may have an event, each at most once.
+    ready: VecDeque<usize>,
+    events_until_sweep: u32,
+}
+
+impl TcpTransport {
+    /// A transport that resolves names as the system does.
+    pub fn new() -> io::Result<Self> {
+        Self::with_resolver(resolve::system)
+    }
+
+    /// A transport that turns `HOST:PORT` into addresses with `resolve`.
+    ///
+    /// It is called afresh for each try at connecting, on a thread of its own, so it may block.
+    pub fn with_resolver(
+        resolve: impl Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let poll = mio::Poll::new()?;
+        let resolver =
+            Resolver::new(Arc::new(resolve), mio::Waker::new(poll.registry(), RESOLVER)?);
+        Ok(Self {
+            poll,
+            events: Events::with_capacity(256),
+            resolver,
+            listeners: Vec::new(),
+            accept_at: None,
+            connections: Slab::new(),
+            ready: VecDeque::new(),
+            events_until_sweep: 0,
+        })
+    }
+
+    fn bind(&mut self, address: &str) -> io::Result<SocketAddr> {
+        let mut bound = Err(io::Error::other("the name has no address"));
+        for address in self.resolver.resolve_here(address)? {
+            bound = bound.or_else(|_| TcpListener::bind(address));
+        }
+        let mut listener = bound?;
+        self.poll.registry().register(&mut listener, LISTENERS, Interest::READABLE)?;
+        let address = listener.local_addr()?;
+        self.listeners.push(listener);
+        Ok(address)
+    }
+
+    /// Asks the kernel which connections have news.
+    fn sweep(&mut self, now: Instant) {
+        self.events_until_sweep = EVENTS_PER_SWEEP;
+        if self.poll.poll(&mut self.events, Some(Duration::ZERO)).is_err() {
+            // Only a signal can cause this, and the news keeps until the next sweep.
+            return;
+        }
+        let Self { events, connections, ready, accept_at, .. } = self;
+        for event in &*events {
+            match event.token() {
+                LISTENERS => *accept_at = accept_at.or(Some(now)),
+                RESOLVER => connections.iter_mut().for_each(|(index, it)| it.enqueue(index, ready)),
+                Token(index) => {
+                    if let Some(connection) = connections.get_mut(index) {
+                        connection.note(event);
+                        connection.enqueue(index, ready);
+                    }
+                }
+            }
+        }
+        if self.accept_at.is_some_and(|due| due <= now) {
+            self.accept_at = self.accept(now);
+        }
+    }
+
+    /// Takes one connection from each listener, and returns when to look for more.
+    fn accept(&mut self, now: Instant) -> Option<Instant> {
+        let mut again = None;
+        for listener in 0..self.listeners.len() {
+            let token = Token(self.connections.vacant_key());
+            let accepted = self.listeners[listener].accept();
+            match accepted
+                .and_then(|(stream, _)| Connection::accepted(stream, self.poll.registry(), token))
+            {
+                Ok(connection) => {
+                    self.add(connection);
+                    again = Some(now);
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Err(_) => again = again.or(Some(now + ACCEPT_PAUSE)),
+            }
+        }
+        again
+    }
+
+    fn add(&mut self, connection: Connection) -> ConnectionId {
+        let index = self.connections.insert(connection);
+        self.ready.reserve(self.connections.len());
+        self.connections[index].enqueue(index, &mut self.ready);
+        ConnectionId(index as u32)
+    }
+
+    fn connection(&mut self, id: ConnectionId) -> Option<&mut Connection> {
+        self.connections.get_mut(id.0 as usize)
+    }
+}
+
+impl Transport for TcpTransport {
+    fn scheme(&self) -> &str {
+        "tcp"
+    }
+
+    fn listen(&mut self, address: &str, bound: &mut dyn fmt::Write) -> Result<(), TransportError> {
+        resolve::check(address)?;
+        let address = self.bind(address).map_err(TransportError::new)?;
+        write!(bound, "{address}").map_err(TransportError::new)
+    }
+
+    fn connect(&mut self, address: &str) -> Result<ConnectionId, TransportError> {
+        resolve::check(address)?;
+        let lookup = self.resolver.start(address).map_err(TransportError::new)?;
+        Ok(self.add(Connection::dialled(lookup)))
+    }
+
+    fn poll(&mut self, _: &mut Context<'_>, now: Instant) -> Poll<(ConnectionId, Event)> {
+        loop {
+            if self.ready.is_empty() || self.events_until_sweep == 0 {
+                self.sweep(now);
+            }
+            let Some(index) = self.ready.pop_front() else { return Poll::Pending };
+            let connection = &mut self.connections[index];
+            if let Poll::Ready(event) = connection.poll(self.poll.registry(), Token(index)) {
+                connection.enqueue(index, &mut self.ready);
+                self.events_until_sweep -= 1;
+                return Poll::Ready((ConnectionId(index as u32), event));
+            }
+        }
+    }
+
+    fn lend(&mut self, connection: ConnectionId, buffer: ReceiveBuffer) {
+        if let Some(connection) = self.connection(connection) {
+            connection.framer.lend(buffer);
+        }
+    }
+
+    fn can_send(&self, connection: ConnectionId, head_len: usize) -> bool {
+        self.connections.get(connection.0 as usize).is_some_and(|it| it.can_send(head_len))
+    }
+
+    fn send(&mut self, connection: ConnectionId, head: &[u8], payload: Option<Payload>) {
+        if let Some(connection) = self.connection(connection) {
+            connection.framer.send(head, payload);
+        }
+    }
+
+    fn flush(&mut self, connection: ConnectionId) {
+        if let Some(connection) = self.connection(connection) {
+            connection.flush();
+        }
+    }
+
+    fn close(&mut self, connection: ConnectionId) {
+        let index = connection.0 as usize;
+        if let Some(connection) = self.connections.try_remove(index) {
+            connection.close(self.poll.registry());
+            self.ready.retain(|&ready| ready != index);
+        }
+    }
+
+    fn os_handle(&self) -> Option<RawFd> {
+        Some(self.poll.as_raw_fd())
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        if self.ready.is_empty() { self.accept_at } else { Some(Instant::ORIGIN) }
+    }
+}
+
+impl fmt::Debug for TcpTransport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TcpTransport")
+            .field("listeners", &self.listeners)
+            .field("connections", &self.connections.len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,92 @@
+//! A TCP socket as a `ByteStream`, which remembers when a system call would be in vain.
+
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::task::{Poll, ready};
+
+use mio::net::TcpStream;
+use mio::{Interest, Registry, Token};
+use penstock_core::transport::{ByteStream, SLICES_MAX, TransportError};
+
+pub(crate) struct Socket {
+    stream: TcpStream,
+    readable: bool,
+    writable: bool,
+    /// The kernel has announced an end or an error, and will not do so again.
+    ending: bool,
+}
+
+impl Socket {
+    pub(crate) fn new(
+        mut stream: TcpStream,
+        registry: &Registry,
+        token: Token,
+    ) -> io::Result<Self> {
+        registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
+        Ok(Self { stream, readable: true, writable: true, ending: false })
+    }
+
+    pub(crate) fn note(&mut self, event: &mio::event::Event) {
+        self.ending |= event.is_read_closed() || event.is_error();
+        self.readable |= event.is_readable() || self.ending;
+        self.writable |= event.is_writable() || self.ending;
+    }
+
+    pub(crate) fn poll_connected(&self) -> Poll<io::Result<()>> {
+        if let Some(error) = self.stream.take_error()? {
+            return Poll::Ready(Err(error));
+        }
+        let peer = match self.stream.peer_addr() {
+            Err(error) if error.kind() == io::ErrorKind::NotConnected && !self.ending => {
+                return Poll::Pending;
+            }
+            peer => peer?,
+        };
+        // Dialling a closed local port often enough lands on it as the source port, too.
+        if peer == self.stream.local_addr()? {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionRefused.into()));
+        }
+        Poll::Ready(self.stream.set_nodelay(true))
+    }
+
+    pub(crate) fn close(mut self, registry: &Registry) {
+        // Closing does this too, unless a child process that is starting shares the descriptor.
+        let _ = registry.deregister(&mut self.stream);
+    }
+}
+
+/// Runs `call` unless the socket is known not to be `ready`.
+fn attempt(
+    ready: &mut bool,
+    mut call: impl FnMut() -> io::Result<usize>,
+) -> Poll<Result<usize, TransportError>> {
+    while *ready {
+        match call() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => *ready = false,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return Poll::Ready(result.map_err(TransportError::new)),
+        }
+    }
+    Poll::Pending
+}
+
+impl ByteStream for Socket {
+    fn read(&mut self, slices: &mut [&mut [u8]]) -> Poll<Result<usize, TransportError>> {
+        let (count, room) = (slices.len(), slices.iter().map(|slice| slice.len()).sum());
+        let mut slices = slices.iter_mut();
+        let mut vectors: [_; SLICES_MAX] =
+            std::array::from_fn(|_| IoSliceMut::new(slices.next().map_or(&mut [], |slice| slice)));
+        let read = ready!(attempt(&mut self.readable, || self
+            .stream
+            .read_vectored(&mut vectors[..count])))?;
+        // A short read has emptied the socket, and anything later brings a new event.
+        self.readable = read == room || self.ending;
+        Poll::Ready(Ok(read))
+    }
+
+    fn write(&mut self, slices: &[&[u8]]) -> Poll<Result<usize, TransportError>> {
+        let vectors: [_; SLICES_MAX] = std::array::from_fn(|index| {
+            IoSlice::new(slices.get(index).copied().unwrap_or_default())
+        });
+        attempt(&mut self.writable, || self.stream.write_vectored(&vectors[..slices.len()]))
+    }
+}

@@ -123,16 +123,42 @@ impl BufferBuilder {
     /// The bytes that are left. They hold whatever the segment last held.
     #[inline]
     pub(crate) fn spare(&mut self) -> Spare<'_> {
+        let (start, limit) = self.bounds();
+        // SAFETY: from the published position to the limit at most.
+        unsafe { self.lend(start, limit.saturating_sub(start)) }
+    }
+
+    /// The next `len` of those bytes, if that many are left.
+    #[inline]
+    pub(crate) fn spare_exact(&mut self, len: u8) -> Option<Spare<'_>> {
+        let (start, limit) = self.bounds();
+        // SAFETY: as in `spare`.
+        (start + usize::from(len) <= limit).then(|| unsafe { self.lend(start, len.into()) })
+    }
+
+    #[inline]
+    fn bounds(&self) -> (usize, usize) {
+        (self.position(), self.0.header().limit.load(Ordering::Relaxed) as usize)
+    }
+
+    /// # Safety
+    ///
+    /// `start` must be the published position, and `start + len` within the capacity.
+    #[inline]
+    unsafe fn lend(&mut self, start: usize, len: usize) -> Spare<'_> {
         let header = self.0.header();
-        let start = header.published.load(Ordering::Relaxed);
-        let len = header.limit.load(Ordering::Relaxed).saturating_sub(start);
-        header.note_write(start..start + len);
+        header.note_write(start as u32..(start + len) as u32);
         // SAFETY: the range is within the segment and above the published position, so it is the
         // builder's alone, and `Spare` borrows the builder. Segment bytes are always initialised.
-        let bytes = unsafe {
-            core::slice::from_raw_parts_mut(header.data.add(start as usize).as_ptr(), len as usize)
-        };
-        Spare { header, start, bytes }
+        let bytes =
+            unsafe { core::slice::from_raw_parts_mut(header.data.add(start).as_ptr(), len) };
+        Spare { header, start: start as u32, bytes }
+    }
+
+    /// Makes the segment count as full at `len` bytes.
+    pub(crate) fn shorten(&mut self, len: usize) {
+        let (_, limit) = self.bounds();
+        self.0.header().limit.store(limit.min(len) as u32, Ordering::Relaxed);
     }
 
     /// Returns false if an earlier flush is still unread, and so covers this one.
@@ -181,6 +207,18 @@ impl<'a> Spare<'a> {
     #[inline]
     pub(crate) fn position(&self) -> usize {
         self.start as usize
+    }
+
+    /// Starts fetching the line `distance` bytes ahead. Its last reader's core probably still has
+    /// it, and the processor fetches lines for small stores one at a time.
+    #[inline]
+    pub(crate) fn prefetch(&self, distance: usize) {
+        let _ahead = self.bytes.as_ptr().wrapping_add(distance);
+        #[cfg(all(target_arch = "x86_64", not(miri)))]
+        // SAFETY: a prefetch changes no memory and cannot fault, whatever the address.
+        unsafe {
+            core::arch::asm!("prefetchw [{}]", in(reg) _ahead, options(nostack, preserves_flags, readonly));
+        }
     }
 
     /// Makes the first `len` bytes readable.

@@ -53,11 +53,11 @@ impl Header {
     }
 }
 
-/// Writes `record`, which is shorter than [`LONG`], if it fits. Returns the bytes used.
+/// Writes `record`, which is shorter than [`LONG`], into exactly one byte more.
 #[inline]
-pub(super) fn write_short(record: &[u8], into: &mut [u8]) -> Option<usize> {
+pub(super) fn write_short(record: &[u8], into: &mut [u8]) {
     let len = record.len();
-    let (tag, payload) = into.get_mut(..=len)?.split_first_mut()?;
+    let (tag, payload) = into.split_first_mut().expect("room for the tag");
     *tag = len as u8;
     // Two overlapping words cost a fraction of a call to `memcpy`.
     if (8..=16).contains(&len) {
@@ -66,7 +66,6 @@ pub(super) fn write_short(record: &[u8], into: &mut [u8]) -> Option<usize> {
     } else {
         payload.copy_from_slice(record);
     }
-    Some(len + 1)
 }
 
 /// The payload of the short record at `position`, if there is one and all of it is in `bytes`.
@@ -243,8 +242,7 @@ mod tests {
             record in prop::collection::vec(any::<u8>(), 0..40),
         ) {
             let mut written = std::vec![0; record.len() + 1];
-            prop_assert_eq!(write_short(&record, &mut written[1..]), None);
-            prop_assert_eq!(write_short(&record, &mut written), Some(record.len() + 1));
+            write_short(&record, &mut written);
             prop_assert_eq!(written, encode(&[record], 1));
         }
 

@@ -64,8 +64,8 @@ impl PartitionOptions {
         Self { cap, ..self }
     }
 
-    /// The most spare segments that the partition may borrow. By default one for each
-    /// subpartition, and 64 more.
+    /// The most spare segments that the partition may borrow. By default 64, and one more for each
+    /// of the first 64 subpartitions.
     pub const fn floating_segments(self, floating: u32) -> Self {
         Self { floating: Some(floating), ..self }
     }

@@ -75,7 +75,7 @@ impl Gate {
     }
 
     /// The next record, waiting for one if need be.
-    #[inline]
+    #[inline(always)]
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>, ReadError> {
         match self.input.try_advance() {
             Ok(Step::Record) => Ok(self.record(Found::InSegment)),
@@ -90,7 +90,7 @@ impl Gate {
     }
 
     /// The next record, if one has arrived. If not, [`Node::poll`] returns when one may have.
-    #[inline]
+    #[inline(always)]
     pub fn try_next_record(&mut self) -> Result<Poll<Option<Record<'_>>>, ReadError> {
         let found = match self.input.try_advance() {
             Ok(Step::Record) => Poll::Ready(Found::InSegment),

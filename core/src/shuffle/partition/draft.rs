@@ -43,7 +43,7 @@ impl ResultPartition {
         self.check_fits_segment(capacity)?;
         let open = self.lanes[lane].between_records();
         if !open.is_some_and(|builder| fits(builder, self.alignment, capacity)) {
-            self.renew(lane)?;
+            self.renew(lane, capacity)?;
         }
         let Lane::Open(builder) = &mut self.lanes[lane] else { unreachable!("just renewed") };
         let spare = builder.spare();

@@ -15,6 +15,9 @@ use super::{Cause, ChannelError, EmitError, Exchange, Flush, Key, PartitionOptio
 use crate::memory::{ALIGNMENT_MAX, BufferBuilder, Id, Run};
 use crate::text::Detail;
 
+/// How far ahead of the writer cache lines are fetched, over all lanes together.
+const PREFETCH_BYTES: usize = 1024;
+
 /// Writes records to subpartitions, each of which one consumer reads in order.
 ///
 /// Every `try_emit` call writes its record wholly or not at all. A record that is larger than a
@@ -26,7 +29,8 @@ pub struct ResultPartition {
     lanes: Run<Lane>,
     route: Route,
     /// Records shorter than this need no padding and no flush, and take the shortest path.
-    plain_below: usize,
+    plain_below: u8,
+    prefetch_distance: usize,
     alignment: usize,
     segment_size: usize,
     backing: Backing,
@@ -60,9 +64,11 @@ impl ResultPartition {
         let segment_size = exchange.limits().segment_size as usize;
         let plain = options.alignment == 1 && !flush_each_record;
         Self {
+            // A few lanes fill their lines quickly. Many must not crowd each other out of the cache.
+            prefetch_distance: PREFETCH_BYTES / lanes.len() + 32,
             lanes,
             route,
-            plain_below: if plain { framing::LONG.min(segment_size + 1) } else { 0 },
+            plain_below: if plain { framing::LONG.min(segment_size + 1) as u8 } else { 0 },
             alignment: options.alignment,
             segment_size,
             backing: Backing { exchange, slot, serial, flush_each_record },
@@ -85,14 +91,14 @@ impl ResultPartition {
     /// Writes `record` to `subpartition`, whatever the route.
     #[inline]
     pub fn try_emit_to(&mut self, subpartition: usize, record: &[u8]) -> Result<(), EmitError> {
-        if record.len() < self.plain_below
+        if record.len() < usize::from(self.plain_below)
             && let Some(Lane::Open(builder)) = self.lanes.get_mut(subpartition)
+            && let Some(mut spare) = builder.spare_exact(record.len() as u8 + 1)
         {
-            let mut spare = builder.spare();
-            if let Some(written) = framing::write_short(record, spare.bytes_mut()) {
-                spare.publish(written);
-                return Ok(());
-            }
+            spare.prefetch(self.prefetch_distance);
+            framing::write_short(record, spare.bytes_mut());
+            spare.publish(record.len() + 1);
+            return Ok(());
         }
         self.emit_copy(subpartition, record)
     }
@@ -117,15 +123,13 @@ impl ResultPartition {
     /// Only a custom route looks at `record`.
     #[inline]
     pub fn select(&mut self, record: &[u8]) -> Result<usize, EmitError> {
-        self.route.select(record).ok_or(EmitError::KeyRequired).inspect(|_| self.route.advance())
+        self.route.take(record).ok_or(EmitError::KeyRequired)
     }
 
     /// Picks the subpartition for the next record, which has this key.
     #[inline]
     pub fn select_keyed(&mut self, key: impl Key) -> usize {
-        let subpartition = self.route.select_keyed(key);
-        self.route.advance();
-        subpartition
+        self.route.take_keyed(key)
     }
 
     /// Ready when `subpartition` has room for a record of `len` bytes, or for more of one that is
@@ -149,7 +153,7 @@ impl ResultPartition {
         let Backing { exchange, slot, .. } = &self.backing;
         let waiter = Waiter::Handle(Owner::Partition(*slot));
         let renewed = exchange.check_or_wait(waiter, cx.waker(), |state| {
-            Some(state.renew_lane(*slot, index, lane))
+            Some(state.renew_lane(*slot, index, lane, len))
                 .filter(|renewed| !matches!(renewed, Err(EmitError::Full { .. })))
         });
         renewed.map_or(Poll::Pending, Poll::Ready)
@@ -217,7 +221,7 @@ impl ResultPartition {
                     return Ok(());
                 }
             }
-            self.renew(index)?;
+            self.renew(index, len)?;
         }
     }
 
@@ -236,14 +240,14 @@ impl ResultPartition {
 
     /// Swaps the lane's segment for an empty one, between records.
     #[cold]
-    fn renew(&mut self, index: usize) -> Result<(), EmitError> {
+    fn renew(&mut self, index: usize, len: usize) -> Result<(), EmitError> {
         let (backing, lane) = (&self.backing, &mut self.lanes[index]);
         backing.exchange.with(|state| match lane {
             Lane::MidRecord(_) => {
                 state.check_lane(backing.slot, index)?;
                 Err(EmitError::MidRecord { subpartition: index })
             }
-            _ => state.renew_lane(backing.slot, index, lane),
+            _ => state.renew_lane(backing.slot, index, lane, len),
         })
     }
 

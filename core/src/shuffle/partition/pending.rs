@@ -118,7 +118,7 @@ impl ResultPartition {
                     return Ok(());
                 }
             }
-            self.renew(index)?;
+            self.renew(index, len)?;
         }
     }
 
@@ -141,7 +141,7 @@ impl ResultPartition {
             if bytes.is_empty() {
                 return Ok(());
             }
-            backing.exchange.with(|state| state.renew_lane(backing.slot, index, lane))?;
+            backing.exchange.with(|state| state.renew_lane(backing.slot, index, lane, 0))?;
         }
     }
 }

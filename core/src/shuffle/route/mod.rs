@@ -29,12 +29,25 @@ pub struct Route {
 }
 
 #[derive(Clone, Debug)]
+#[repr(u8)]
 enum Kind {
-    RoundRobin { random_start: bool },
+    RoundRobin {
+        random_start: bool,
+    },
     First,
     Broadcast,
-    Random { state: u64 },
-    KeyGroups { groups: usize },
+    Random {
+        state: u64,
+    },
+    KeyGroups {
+        groups: usize,
+    },
+    /// Key groups that number a power of two, as they do by default, need no division.
+    /// `scale` is the consumers per group, times 2^32.
+    MaskedKeyGroups {
+        mask: u32,
+        scale: u64,
+    },
     Murmur2,
     Custom(fn(&[u8], usize) -> usize),
 }
@@ -83,7 +96,14 @@ impl Route {
 
     /// As Flink's `keyBy`, with `max_parallelism` key groups: from `consumers` to 32,768.
     pub const fn by_key_groups(consumers: usize, max_parallelism: usize) -> Self {
-        Self::new(Kind::KeyGroups { groups: max_parallelism }, consumers)
+        let groups = max_parallelism;
+        let kind = if groups.is_power_of_two() && consumers <= groups && groups <= KEY_GROUPS_MAX {
+            let scale = ((consumers as u64) << 32) / groups as u64;
+            Kind::MaskedKeyGroups { mask: groups as u32 - 1, scale }
+        } else {
+            Kind::KeyGroups { groups }
+        };
+        Self::new(kind, consumers)
     }
 
     /// As Kafka's Java producer partitions records that have a key.
@@ -103,7 +123,11 @@ impl Route {
 
     /// The key group of `key`, if this route has key groups.
     pub fn key_group(&self, key: impl Key) -> Option<usize> {
-        let Kind::KeyGroups { groups } = self.kind else { return None };
+        let groups = match self.kind {
+            Kind::KeyGroups { groups } => groups,
+            Kind::MaskedKeyGroups { mask, .. } => mask as usize + 1,
+            _ => return None,
+        };
         (key::spread(key.hash_code()) as usize).checked_rem(groups)
     }
 
@@ -112,18 +136,14 @@ impl Route {
     /// # Panics
     ///
     /// May panic for a route that no partition would open with, such as one with no consumers.
-    #[inline]
+    #[inline(always)]
     pub fn select_keyed(&self, key: impl Key) -> usize {
         match self.kind {
+            Kind::MaskedKeyGroups { mask, scale } => {
+                ((u64::from(key::spread(key.hash_code()) & mask) * scale) >> 32) as usize
+            }
             Kind::KeyGroups { groups } => {
-                let spread = key::spread(key.hash_code());
-                let (groups, consumers) = (groups as u32, self.subpartitions as u32);
-                // The default is a power of two, which spares two divisions a record.
-                if groups.is_power_of_two() {
-                    (((spread & (groups - 1)) * consumers) >> groups.trailing_zeros()) as usize
-                } else {
-                    (spread % groups * consumers / groups) as usize
-                }
+                key::spread(key.hash_code()) as usize % groups * self.subpartitions / groups
             }
             Kind::Murmur2 => key.with_bytes(key::murmur2) as usize % self.subpartitions,
             Kind::Custom(choose) => key.with_bytes(|bytes| choose(bytes, self.subpartitions)),
@@ -138,9 +158,39 @@ impl Route {
             Kind::RoundRobin { .. } | Kind::First | Kind::Broadcast | Kind::Random { .. } => {
                 Some(self.next)
             }
-            Kind::KeyGroups { .. } | Kind::Murmur2 => None,
+            Kind::KeyGroups { .. } | Kind::MaskedKeyGroups { .. } | Kind::Murmur2 => None,
             Kind::Custom(choose) => Some(choose(record, self.subpartitions)),
         }
+    }
+
+    /// Selects and advances. Only the commonest route is inlined into the caller's loop.
+    #[inline]
+    pub(super) fn take_keyed(&mut self, key: impl Key) -> usize {
+        match self.kind {
+            Kind::MaskedKeyGroups { .. } => self.select_keyed(key),
+            _ => self.take_by(|route| route.select_keyed(key)),
+        }
+    }
+
+    /// As `take_keyed`, for a record without a key.
+    #[inline]
+    pub(super) fn take(&mut self, record: &[u8]) -> Option<usize> {
+        match self.kind {
+            Kind::First | Kind::Broadcast => Some(0),
+            Kind::RoundRobin { .. } => {
+                let subpartition = self.next;
+                self.advance();
+                Some(subpartition)
+            }
+            _ => self.take_by(|route| route.select(record)),
+        }
+    }
+
+    #[inline(never)]
+    fn take_by<T>(&mut self, select: impl FnOnce(&Self) -> T) -> T {
+        let selected = select(self);
+        self.advance();
+        selected
     }
 
     /// Moves on to the next record.
@@ -178,7 +228,7 @@ impl Route {
                 Err(OpenError::Invalid("a partition needs at least one consumer"))
             }
             Kind::KeyGroups { groups }
-                if groups < self.subpartitions || groups > KEY_GROUPS_MAX =>
+                if !(self.subpartitions..=KEY_GROUPS_MAX).contains(&groups) =>
             {
                 Err(OpenError::Invalid(
                     "the maximum parallelism must be from the number of consumers to 32,768",

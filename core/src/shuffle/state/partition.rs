@@ -4,7 +4,7 @@ use core::mem;
 use core::ops::Range;
 
 use super::{Owner, Standing, State, Subpartition, out_of_slots, saturate};
-use crate::memory::{BufferBuilder, Id, Run, Terms};
+use crate::memory::{ALIGNMENT_MAX, BufferBuilder, Id, Run, Terms, capacity};
 use crate::shuffle::{
     Cause, ChannelError, EmitError, Flush, OpenError, PartitionId, PartitionOptions, Route,
 };
@@ -98,7 +98,7 @@ impl State {
         });
         self.partitions_by_id.insert(id.digest(), slot);
         let budget = self.budget(Owner::Partition(slot));
-        let floating = options.floating.unwrap_or(accounts as u32 + 64);
+        let floating = options.floating.unwrap_or(accounts.min(64) as u32 + 64);
         let terms = Terms { guarantee: options.guarantee, cap: options.cap, floating };
         self.pool.ledger.open_budget(budget, terms);
         for subpartition in Id::each(lanes.range()) {
@@ -132,22 +132,32 @@ impl State {
         self.release(builder.into_segment());
     }
 
-    /// Seals the lane's segment, and gives it an empty one.
+    /// Seals the lane's segment, and gives it an empty one with room for a record of `len` bytes.
     pub(in crate::shuffle) fn renew_lane(
         &mut self,
         slot: Id<Partition>,
         index: usize,
         lane: &mut Lane,
+        len: usize,
     ) -> Result<(), EmitError> {
         self.seal_lane(slot, index, lane);
         self.check_lane(slot, index)?;
         let account = self.subpartition_account(self.partitions[slot].first_of(index));
-        let Some(builder) = self.pool.take(account) else {
+        let Some(mut builder) = self.pool.take(account) else {
             let partition = &self.partitions[slot];
             let slowest = partition.fed_by(index).max_by_key(|&id| self.subpartitions[id].queued());
             let subpartition = slowest.map_or(0, |id| id.get() - partition.subpartitions.start);
             return Err(EmitError::Full { subpartition: subpartition as usize });
         };
+        let partition = &self.partitions[slot];
+        if !mem::replace(&mut self.subpartitions[partition.first_of(index)].written, true) {
+            // Lanes that are filled evenly would all be full at once, and the writer and the reader
+            // would take turns. First segments of different lengths put them out of step for good.
+            let lanes = partition.subpartitions.len() as u64;
+            let full = u64::from(capacity(self.limits.segment_size));
+            let share = full - full * index as u64 / lanes;
+            builder.shorten((share as usize).max(len.saturating_add(ALIGNMENT_MAX)));
+        }
         for subpartition in self.partitions[slot].fed_by(index) {
             self.open_tail(subpartition, &builder);
         }

@@ -14,6 +14,8 @@ pub(super) struct Subpartition {
     tail_open: bool,
     /// Whether the consumer should read the open segment without waiting for it to fill.
     flushed: bool,
+    /// Whether the writer has had a segment for it.
+    pub(super) written: bool,
     pub(super) view: Option<Id<View>>,
     /// Stays set after the view has gone: a subpartition is read once.
     pub(super) claimed: bool,
@@ -35,6 +37,7 @@ impl Subpartition {
             queue: SegmentQueue::default(),
             tail_open: false,
             flushed: false,
+            written: false,
             view: None,
             claimed: false,
             outcome: None,

@@ -128,17 +128,16 @@ fn write(
     duration: Duration,
     emit: impl Fn(&mut Writer, u64, &[u8]) -> Result<(), penstock::EmitError>,
 ) -> Result<Totals> {
-    let mut record: Vec<u8> = (1..=251).cycle().take(len).collect();
-    let numbered = record.first_chunk_mut::<8>().map(|number| number.fill(0)).is_some();
-    let filler_sum = sum(&record);
+    let numbered = len >= 8;
+    let mut buffer: Vec<u8> = [0; 8].into_iter().chain((1..=251).cycle().take(len)).collect();
+    let record = if numbered { 0..len } else { 8..8 + len };
+    let filler_sum = sum(&buffer[record.clone()]);
     let burst = (BURST_BYTES / len.max(8)).max(1) as u64;
     let (start, mut records) = (Instant::now(), 0);
     while start.elapsed() < duration {
         for number in records..records + burst {
-            if let Some(first) = record.first_chunk_mut() {
-                *first = u64::to_le_bytes(number);
-            }
-            emit(&mut writer, number, &record)?;
+            buffer[..8].copy_from_slice(&u64::to_le_bytes(number));
+            emit(&mut writer, number, &buffer[record.clone()])?;
         }
         records += burst;
     }

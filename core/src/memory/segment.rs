@@ -130,10 +130,10 @@ impl BufferBuilder {
 
     /// The next `len` of those bytes, if that many are left.
     #[inline]
-    pub(crate) fn spare_exact(&mut self, len: u8) -> Option<Spare<'_>> {
+    pub(crate) fn spare_exact(&mut self, len: usize) -> Option<Spare<'_>> {
         let (start, limit) = self.bounds();
         // SAFETY: as in `spare`.
-        (start + usize::from(len) <= limit).then(|| unsafe { self.lend(start, len.into()) })
+        (start.checked_add(len)? <= limit).then(|| unsafe { self.lend(start, len) })
     }
 
     #[inline]

@@ -64,6 +64,7 @@ pub(super) fn write_short(record: &[u8], into: &mut [u8]) {
         payload[..8].copy_from_slice(&record[..8]);
         payload[len - 8..].copy_from_slice(&record[len - 8..]);
     } else {
+        core::hint::cold_path();
         payload.copy_from_slice(record);
     }
 }
@@ -73,7 +74,11 @@ pub(super) fn write_short(record: &[u8], into: &mut [u8]) {
 pub(super) fn read_short(bytes: &[u8], position: usize) -> Option<Range<usize>> {
     let len = usize::from(*bytes.get(position)?);
     let payload = position + 1..position + 1 + len;
-    (len < LONG && payload.end <= bytes.len()).then_some(payload)
+    if len >= LONG {
+        core::hint::cold_path();
+        return None;
+    }
+    (payload.end <= bytes.len()).then_some(payload)
 }
 
 /// A piece of a record that did not arrive in one buffer.

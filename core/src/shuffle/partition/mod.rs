@@ -29,7 +29,7 @@ pub struct ResultPartition {
     lanes: Run<Lane>,
     route: Route,
     /// Records shorter than this need no padding and no flush, and take the shortest path.
-    plain_below: u8,
+    plain_below: usize,
     prefetch_distance: usize,
     alignment: usize,
     segment_size: usize,
@@ -68,7 +68,7 @@ impl ResultPartition {
             prefetch_distance: PREFETCH_BYTES / lanes.len() + 32,
             lanes,
             route,
-            plain_below: if plain { framing::LONG.min(segment_size + 1) as u8 } else { 0 },
+            plain_below: if plain { framing::LONG.min(segment_size + 1) } else { 0 },
             alignment: options.alignment,
             segment_size,
             backing: Backing { exchange, slot, serial, flush_each_record },
@@ -91,15 +91,17 @@ impl ResultPartition {
     /// Writes `record` to `subpartition`, whatever the route.
     #[inline]
     pub fn try_emit_to(&mut self, subpartition: usize, record: &[u8]) -> Result<(), EmitError> {
-        if record.len() < usize::from(self.plain_below)
+        if record.len() < self.plain_below
             && let Some(Lane::Open(builder)) = self.lanes.get_mut(subpartition)
-            && let Some(mut spare) = builder.spare_exact(record.len() as u8 + 1)
+            && let Some(mut spare) = builder.spare_exact(record.len() + 1)
         {
             spare.prefetch(self.prefetch_distance);
             framing::write_short(record, spare.bytes_mut());
             spare.publish(record.len() + 1);
             return Ok(());
         }
+        // Not rare for long records, but they can better afford a jump.
+        core::hint::cold_path();
         self.emit_copy(subpartition, record)
     }
 

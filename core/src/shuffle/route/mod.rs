@@ -45,7 +45,7 @@ enum Kind {
     /// Key groups that number a power of two, as they do by default, need no division.
     /// `scale` is the consumers per group, times 2^32.
     MaskedKeyGroups {
-        mask: u32,
+        mask: u16,
         scale: u64,
     },
     Murmur2,
@@ -99,7 +99,7 @@ impl Route {
         let groups = max_parallelism;
         let kind = if groups.is_power_of_two() && consumers <= groups && groups <= KEY_GROUPS_MAX {
             let scale = ((consumers as u64) << 32) / groups as u64;
-            Kind::MaskedKeyGroups { mask: groups as u32 - 1, scale }
+            Kind::MaskedKeyGroups { mask: groups as u16 - 1, scale }
         } else {
             Kind::KeyGroups { groups }
         };
@@ -125,7 +125,7 @@ impl Route {
     pub fn key_group(&self, key: impl Key) -> Option<usize> {
         let groups = match self.kind {
             Kind::KeyGroups { groups } => groups,
-            Kind::MaskedKeyGroups { mask, .. } => mask as usize + 1,
+            Kind::MaskedKeyGroups { mask, .. } => usize::from(mask) + 1,
             _ => return None,
         };
         (key::spread(key.hash_code()) as usize).checked_rem(groups)
@@ -140,7 +140,7 @@ impl Route {
     pub fn select_keyed(&self, key: impl Key) -> usize {
         match self.kind {
             Kind::MaskedKeyGroups { mask, scale } => {
-                ((u64::from(key::spread(key.hash_code()) & mask) * scale) >> 32) as usize
+                ((u64::from(key::spread(key.hash_code()) as u16 & mask) * scale) >> 32) as usize
             }
             Kind::KeyGroups { groups } => {
                 key::spread(key.hash_code()) as usize % groups * self.subpartitions / groups
@@ -176,16 +176,17 @@ impl Route {
     #[inline]
     pub(super) fn take(&mut self, record: &[u8]) -> Option<usize> {
         match self.kind {
-            Kind::First | Kind::Broadcast => Some(0),
             Kind::RoundRobin { .. } => {
                 let subpartition = self.next;
                 self.advance();
                 Some(subpartition)
             }
+            Kind::First | Kind::Broadcast => Some(0),
             _ => self.take_by(|route| route.select(record)),
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn take_by<T>(&mut self, select: impl FnOnce(&Self) -> T) -> T {
         let selected = select(self);

@@ -1,11 +1,11 @@
-#!/usr/bin/env python3
 """Runs Penstock and Flink's network stack in turn on the same work, and prints their ratios.
 
-Usage: compare.py [--rounds N] [--seconds S]. It needs Java 17 and takes about three minutes a round.
+It needs Java 17, and the command's path in PENSTOCK. A round takes about four minutes.
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parent.parent
 
 # Our name for each, then Flink's and the command's.
 PATHS = {"local": ("local", "local"), "TCP": ("remote", "tcp://127.0.0.1:0")}
@@ -32,14 +31,7 @@ class Case(NamedTuple):
 
 def output(*command: object) -> str:
     words = [str(word) for word in command]
-    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True, cwd=ROOT).stdout
-
-
-def build() -> str:
-    """Returns the path of the command."""
-    messages = output("cargo", "build", "--release", "-p", "penstock-cli", "--message-format=json")
-    executables = (json.loads(line).get("executable") for line in messages.splitlines())
-    return str(next(filter(None, executables)))
+    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def flink(path: str, route: str) -> dict[Case, float]:
@@ -68,14 +60,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1.8, help="of each Penstock case")
+    parser.add_argument("--paths", nargs="+", choices=PATHS, default=PATHS)
+    parser.add_argument("--routes", nargs="+", choices=ROUTES, default=ROUTES)
     arguments = parser.parse_args()
-    command = build()
+    command = os.environ["PENSTOCK"]
 
     ours: dict[Case, list[float]] = defaultdict(list)
     theirs: dict[Case, list[float]] = defaultdict(list)
     for number in range(1, arguments.rounds + 1):
-        for path in PATHS:
-            for route in ROUTES:
+        for path in arguments.paths:
+            for route in arguments.routes:
                 print(f"round {number}: {path}, {route}", file=sys.stderr)
                 measured = flink(path, route)
                 for case in (Case(path, route, size, n) for size in SIZES for n in CHANNELS):

@@ -45,6 +45,8 @@ pub(crate) struct Reactor {
 struct Queue {
     guests: VecDeque<Arc<Parker>>,
     keeper: bool,
+    /// A thread that will not wait has left work for whoever is in the seat.
+    errand: bool,
 }
 
 /// The seat, while a thread has it. Dropping this passes it on, even in a panic.
@@ -73,7 +75,11 @@ impl Reactor {
             bell: seat.bell.clone(),
             descriptor: seat.descriptor(),
             seat: Mutex::new(seat),
-            queue: Mutex::new(Queue { guests: VecDeque::with_capacity(64), keeper: false }),
+            queue: Mutex::new(Queue {
+                guests: VecDeque::with_capacity(64),
+                keeper: false,
+                errand: false,
+            }),
             own_thread,
             keeper: OnceLock::new(),
             keeper_thread: Mutex::new(None),
@@ -122,10 +128,16 @@ impl Reactor {
     }
 
     pub(crate) fn push(&self) {
-        if self.bell.has_rung()
-            && let Some(mut sitting) = self.sit_as_guest()
-        {
-            self.turn(&mut sitting.seat);
+        if !self.bell.has_rung() {
+            return;
+        }
+        match self.sit_as_guest() {
+            Some(mut sitting) => self.turn(&mut sitting.seat),
+            None if self.own_thread => {}
+            None => {
+                lock(&self.queue).errand = true;
+                drop(self.sit());
+            }
         }
     }
 
@@ -274,12 +286,15 @@ impl Reactor {
     }
 
     fn sit(&self) -> Option<Sitting<'_>> {
-        let seat = match self.seat.try_lock() {
-            Ok(seat) => seat,
-            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => return None,
-        };
-        Some(Sitting { seat, _vacate: Vacate(self) })
+        Some(Sitting { seat: self.try_lock_seat()?, _vacate: Vacate(self) })
+    }
+
+    fn try_lock_seat(&self) -> Option<MutexGuard<'_, Seat>> {
+        match self.seat.try_lock() {
+            Ok(seat) => Some(seat),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
     }
 
     fn sit_as_guest(&self) -> Option<Sitting<'_>> {
@@ -288,6 +303,15 @@ impl Reactor {
 
     fn call_next(&self) {
         let mut queue = lock(&self.queue);
+        while queue.errand
+            && let Some(mut seat) = self.try_lock_seat()
+        {
+            queue.errand = false;
+            drop(queue);
+            self.turn(&mut seat);
+            drop(seat);
+            queue = lock(&self.queue);
+        }
         let (guest, keeper) = (queue.guests.pop_front(), mem::take(&mut queue.keeper));
         drop(queue);
         guest.iter().chain(self.keeper.get().filter(|_| keeper)).for_each(|parker| parker.nudge());

@@ -1,0 +1,21 @@
+//! `penstock bench`. Only its own checks and its output are tested here, never its speed.
+
+use crate::support::run;
+
+#[test]
+fn every_kind_of_run_checks_out_and_prints_json() {
+    for (size, options) in [
+        (0, "--via local"),
+        (8, "--via local --channels 100 --by key"),
+        (100, "--channels 10 --io-threads"),
+        (100_000, "--by key"),
+    ] {
+        let arguments =
+            format!("bench shuffle --seconds 0.05 --json --record-bytes {size} {options}");
+        let stdout = run(".".as_ref(), &arguments, "").success().stdout;
+        let result: serde_json::Value = serde_json::from_slice(&stdout).unwrap();
+        let [records, bytes] =
+            ["records_per_second", "bytes_per_second"].map(|name| result[name].as_f64().unwrap());
+        assert!(records > 0.0 && (bytes / records - f64::from(size)).abs() < 1e-6);
+    }
+}

@@ -1,0 +1,6 @@
+//! The `penstock` command, run as its users run it.
+
+mod bench;
+mod send_and_recv;
+mod shuffle;
+mod support;

@@ -1,0 +1,195 @@
+//! A peer written from `docs/wire-protocol.md`, byte by byte, against a real node.
+
+use std::task::Poll;
+
+use penstock_core::transport::ByteStream;
+use penstock_core::*;
+use penstock_simulator::Stream;
+
+use crate::support::*;
+
+const GOODBYE: u8 = 3;
+const REQUEST: u8 = 16;
+const CREDIT: u8 = 17;
+const ACKNOWLEDGE: u8 = 18;
+const CANCEL: u8 = 19;
+const DATA: u8 = 32;
+const END: u8 = 33;
+const PROTOCOL_BROKEN: u8 = 16;
+
+macro_rules! le {
+    ($($number:expr),*) => { [$(&$number.to_le_bytes()[..]),*].concat() };
+}
+
+struct Peer {
+    pair: Pair,
+    stream: Stream,
+}
+
+impl Peer {
+    fn dial() -> Self {
+        let pair = Pair::local();
+        Self { stream: pair.cluster.network().dial("peer", "a").unwrap(), pair }
+    }
+
+    fn greet(versions: [u16; 2]) -> Self {
+        let mut peer = Self::dial();
+        let numbers = le![versions[0], versions[1], 0u64, 256u32, 30_000u32, 1u64, 4u8];
+        peer.send(&[&[1][..], b"PENSTOCK", &numbers, b"peer"].concat(), &[]);
+        peer
+    }
+
+    fn connect() -> Self {
+        let mut peer = Self::greet([1, 1]);
+        let [(hello, _)] = &peer.receive()[..] else { panic!("one hello") };
+        assert!(hello.starts_with(b"\x01PENSTOCK\x01\0\x01\0") && hello.ends_with(b"\x07sim://a"));
+        peer
+    }
+
+    /// Connects, and returns a gate that reads from this peer, with its channel's name.
+    fn produce() -> (Self, Reader, u64) {
+        let mut peer = Self::connect();
+        let gate = peer.pair.a.gate(&[Source::new("peer", EDGE, 0)], GateOptions::new()).unwrap();
+        let [(request, _)] = &peer.receive()[..] else { panic!("one request") };
+        let channel = u64::from_le_bytes(request[1..9].try_into().unwrap());
+        assert_eq!(*request, Self::request(channel, 2));
+        (peer, Reader::new(gate), channel)
+    }
+
+    fn request(channel: u64, credit: u32) -> Vec<u8> {
+        [&le![REQUEST, channel, 0u32, credit, 60_000u32, 0u32, 0u32, 0u64][..], b"edge"].concat()
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        assert_eq!(self.stream.write(&[bytes]), Poll::Ready(Ok(bytes.len())));
+        self.pair.cluster.settle();
+    }
+
+    fn train(head: &[u8], payload: &[u8]) -> Vec<u8> {
+        let (head_len, payload_len) = (head.len() as u16, payload.len() as u32);
+        [&le![0xB5u8, 0u8, head_len + 6, head_len, payload_len], head, payload].concat()
+    }
+
+    fn send(&mut self, head: &[u8], payload: &[u8]) {
+        self.write(&Self::train(head, payload));
+    }
+
+    /// Each frame's head and payload.
+    fn receive(&mut self) -> Vec<(Vec<u8>, Vec<u8>)> {
+        self.pair.cluster.settle();
+        let mut bytes = vec![0; 1 << 16];
+        let Poll::Ready(Ok(len)) = self.stream.read(&mut [&mut bytes]) else { return Vec::new() };
+        let take = |from: &mut &[u8], len: usize| from.split_off(..len).unwrap().to_vec();
+        let number =
+            |bytes: Vec<u8>| bytes.iter().rfold(0, |sum, &byte| sum << 8 | usize::from(byte));
+        let (mut rest, mut frames) = (&bytes[..len], Vec::new());
+        while !rest.is_empty() {
+            assert_eq!(take(&mut rest, 2), [0xB5, 0]);
+            let manifest_len = number(take(&mut rest, 2));
+            let mut manifest = &take(&mut rest, manifest_len)[..];
+            while !manifest.is_empty() {
+                let lens = [2, 4].map(|width| number(take(&mut manifest, width)));
+                frames.push((take(&mut manifest, lens[0]), take(&mut rest, lens[1])));
+            }
+        }
+        frames
+    }
+
+    fn assert_is_dismissed(&mut self) {
+        let (goodbye, _) = self.receive().pop().unwrap();
+        assert_eq!(goodbye[..10], le![GOODBYE, 0u64, PROTOCOL_BROKEN]);
+        assert_eq!(self.stream.read(&mut [&mut [0]]), Poll::Ready(Ok(0)));
+    }
+}
+
+/// With FLINK-11082: an open segment counts as backlog only once it has been flushed.
+#[test]
+fn a_producer_sends_against_credit_with_sequence_and_backlog() {
+    let mut peer = Peer::connect();
+    let mut partition = peer.pair.partition(EDGE, Route::forward());
+    (0..2).for_each(|_| partition.try_emit(&SEGMENT).unwrap());
+    partition.try_emit(b"open").unwrap();
+    let long = [&le![192u8, 256u32][..], &SEGMENT].concat();
+    let data = |sequence: u32, backlog: u32| le![DATA, 9u64, sequence, backlog, 0u8];
+
+    peer.send(&Peer::request(9, 1), &[]);
+    assert_eq!(peer.receive(), [(data(0, 1), long.clone())]);
+    partition.flush().unwrap();
+    assert_eq!(peer.receive(), []);
+    peer.send(&le![CREDIT, 9u64, 2u32], &[]);
+    assert_eq!(peer.receive(), [(data(1, 1), long), (data(2, 0), b"\x04open".to_vec())]);
+
+    let mut delivery = partition.finish().unwrap();
+    assert_eq!(peer.receive(), [(le![END, 9u64, 3u32], vec![])]);
+    peer.send(&le![ACKNOWLEDGE, 9u64, 0u32], &[]);
+    assert_eq!(outcome(&mut delivery), Poll::Ready(Ok(())));
+}
+
+#[test]
+fn a_consumer_grants_credit_for_the_backlog_and_acknowledges_the_end() {
+    let (mut peer, mut reader, channel) = Peer::produce();
+    peer.send(&le![DATA, channel, 0u32, 5u32, 0u8], b"\x02hi");
+    assert_eq!(peer.receive(), [(le![CREDIT, channel, 6u32], vec![])]);
+    peer.send(&le![END, channel, 1u32], &[]);
+    assert_eq!(peer.pair.payloads(&mut reader), [b"hi"]);
+    assert_eq!(peer.receive(), [(le![ACKNOWLEDGE, channel, 0u32], vec![])]);
+}
+
+#[test]
+fn a_gap_a_repeat_or_an_end_inside_a_record_fails_the_channel() {
+    for (first, kind, sequence) in
+        [(&b"\0"[..], DATA, 2u32), (b"\0", DATA, 0), (b"\0", END, 2), (b"\x05cut", END, 1)]
+    {
+        let (mut peer, mut reader, channel) = Peer::produce();
+        peer.send(&le![DATA, channel, 0u32, 0u32, 0u8], first);
+        match kind {
+            DATA => peer.send(&le![DATA, channel, sequence, 0u32, 0u8], b"\0"),
+            _ => peer.send(&le![END, channel, sequence], &[]),
+        }
+        assert!(matches!(peer.pair.failure(&mut reader), Some(Cause::Protocol(_))));
+        assert_eq!(peer.receive().pop().unwrap().0[..10], le![CANCEL, channel, PROTOCOL_BROKEN]);
+    }
+}
+
+#[test]
+fn data_beyond_credit_costs_the_connection() {
+    let (mut peer, mut reader, channel) = Peer::produce();
+    let data = |sequence: u32| Peer::train(&le![DATA, channel, sequence, 0u32, 0u8], b"\0");
+    peer.write(&[data(0), data(1), data(2)].concat());
+    peer.assert_is_dismissed();
+    assert!(matches!(peer.pair.failure(&mut reader), Some(Cause::Protocol(_))));
+    drop(reader);
+    peer.pair.assert_nothing_is_held();
+}
+
+#[test]
+fn a_later_version_is_served_if_it_still_speaks_this_one() {
+    let mut peer = Peer::greet([1, 9]);
+    assert_eq!(peer.receive().len(), 1);
+    assert_eq!(peer.pair.a.usage().links, 1);
+    Peer::greet([2, 9]).assert_is_dismissed();
+}
+
+#[test]
+fn frames_out_of_place_cost_the_connection() {
+    let mut rude = Peer::dial();
+    rude.send(&Peer::request(1, 1), &[]);
+    rude.assert_is_dismissed();
+    for second in [Peer::request(1, 1), le![ACKNOWLEDGE, 1u64, 0u32], le![CREDIT, 1u64], vec![99]] {
+        let mut peer = Peer::connect();
+        peer.send(&Peer::request(1, 1), &[]);
+        peer.send(&second, &[]);
+        peer.assert_is_dismissed();
+    }
+}
+
+#[test]
+fn garbage_and_oversized_payloads_close_the_connection() {
+    let oversized = Peer::train(&le![DATA, 0u64, 0u32, 0u32, 0u8], &[0; 321]);
+    for bytes in [&b"GET / HTTP/1.1\r\n\r\n"[..], &oversized] {
+        let mut peer = Peer::connect();
+        peer.write(bytes);
+        assert_eq!(peer.stream.read(&mut [&mut [0]]), Poll::Ready(Ok(0)));
+        peer.pair.assert_nothing_is_held();
+    }
+}

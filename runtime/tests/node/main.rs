@@ -1,0 +1,7 @@
+//! Nodes on real threads and real loopback sockets.
+
+mod addresses;
+mod large_records;
+mod lifecycle;
+mod support;
+mod threads;

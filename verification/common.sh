@@ -1,0 +1,53 @@
+# shellcheck shell=bash
+# Sourced by every suite. It moves to the repository's root, and keeps downloads outside of it.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/penstock
+mkdir -p "$cache"
+target=${CARGO_TARGET_DIR:-$PWD/target}
+
+fail() {
+  echo "$0: $*" >&2
+  exit 1
+}
+
+# need COMMAND PACKAGE...: installs the Debian packages unless the command is there.
+need() {
+  command -v "$1" > /dev/null || install_packages "${@:2}"
+}
+
+install_packages() {
+  local sudo=()
+  [ "$(id -u)" = 0 ] || sudo=(sudo)
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq -y --no-install-recommends "$@" > /dev/null
+}
+
+# Lets cargo take `-Zbuild-std` on a stable toolchain.
+need_rust_source() {
+  export RUSTC_BOOTSTRAP=1
+  local library=lib/rustlib/src/rust/library version
+  [ ! -d "$(rustc --print sysroot)/$library" ] || return 0
+  if ! command -v micromamba > /dev/null; then
+    rustup component add rust-src
+    return
+  fi
+  version=$(rustc --version | cut -d' ' -f2)
+  [ -d "$cache/rust-src-$version/$library" ] ||
+    micromamba create -qy -p "$cache/rust-src-$version" -c conda-forge --no-deps "rust-src=$version"
+  export __CARGO_TESTS_ONLY_SRC_ROOT=$cache/rust-src-$version/$library
+}
+
+# Builds the command, and sets PENSTOCK to it.
+need_penstock() {
+  cargo build --quiet --release -p penstock-cli
+  export PENSTOCK=$target/release/penstock
+}
+
+# Sets `scratch` to a directory that is removed on exit.
+need_scratch() {
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+}

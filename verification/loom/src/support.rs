@@ -1,0 +1,76 @@
+//! A tiny node, and blocking covers over its handles.
+
+use std::future::poll_fn;
+use std::ptr::NonNull;
+
+use loom::future::block_on;
+use penstock_core::*;
+
+pub(crate) const EDGE: PartitionId = PartitionId::new("edge", 0);
+pub(crate) const UNTIMED: PartitionOptions = PartitionOptions::new().flush(Flush::OnDemand);
+
+/// Checks every schedule with up to three preemptions, or as many as `LOOM_MAX_PREEMPTIONS` says.
+pub(crate) fn model(segments: u32, run: impl Fn(&Exchange, &mut Driver) + Send + Sync + 'static) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(3);
+    builder.max_branches = 100_000;
+    let run = std::sync::Arc::new(run);
+    builder.check(move || {
+        let run = run.clone();
+        // Loom's first thread has too small a stack to start a node on.
+        spawn(move || {
+            let (node, mut driver) = start_node(segments);
+            run(&node, &mut driver);
+            assert_eq!(node.usage(), Usage::default());
+        })
+        .join()
+        .unwrap();
+    });
+}
+
+pub(crate) fn spawn<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> loom::thread::JoinHandle<T> {
+    loom::thread::Builder::new().stack_size(1 << 16).spawn(work).unwrap()
+}
+
+fn start_node(segments: u32) -> (Exchange, Driver) {
+    unsafe fn free(bytes: NonNull<[u8]>) {
+        // SAFETY: these are the bytes that were leaked below.
+        drop(unsafe { Box::from_raw(bytes.as_ptr()) });
+    }
+    let mut limits = Limits::new(2);
+    (limits.segments, limits.segment_size) = (segments, 64);
+    let bytes = NonNull::from(Box::leak(vec![0; limits.bytes()].into_boxed_slice()));
+    // SAFETY: the allocation is initialised and unshared.
+    start(unsafe { Region::with_release(bytes, free) }, &Config::new(limits)).unwrap()
+}
+
+pub(crate) fn gate(node: &Exchange, id: PartitionId, subpartition: usize) -> InputGate {
+    node.gate(&[Source::local(id, subpartition)], GateOptions::new()).unwrap()
+}
+
+pub(crate) fn emit(partition: &mut ResultPartition, record: &[u8]) -> Result<(), EmitError> {
+    loop {
+        match partition.try_emit(record) {
+            Err(EmitError::Full { subpartition }) => {
+                block_on(poll_fn(|cx| partition.poll_ready(cx, subpartition, record.len())))?;
+            }
+            result => return result,
+        }
+    }
+}
+
+pub(crate) fn next(gate: &mut InputGate) -> Result<Option<Vec<u8>>, ReadError> {
+    loop {
+        match gate.try_advance()? {
+            Step::Empty => block_on(poll_fn(|cx| gate.poll_ready(cx))),
+            Step::End => return Ok(None),
+            _ => return Ok(Some(gate.bytes().to_vec())),
+        }
+    }
+}
+
+pub(crate) fn read_all(mut gate: InputGate) -> Vec<Vec<u8>> {
+    std::iter::from_fn(|| next(&mut gate).unwrap()).collect()
+}

@@ -1,0 +1,132 @@
+//! Core nodes on one network, under one clock.
+
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Wake, Waker};
+use std::time::Duration;
+
+use penstock_core::{Config, Driver, Exchange, Instant, Limits, Region, Transport};
+
+use crate::{Network, SimTransport};
+
+/// Nodes that run only inside [`settle`](Self::settle) and [`advance`](Self::advance).
+///
+/// A driver is polled only when it has been woken or its deadline has come, so a lost wake-up shows.
+#[derive(Debug, Default)]
+pub struct Cluster {
+    network: Network,
+    nodes: BTreeMap<String, Node>,
+    now: Instant,
+    boots: u64,
+}
+
+#[derive(Debug)]
+struct Node {
+    transport: SimTransport,
+    driver: Driver,
+    woken: Arc<Flag>,
+    deadline: Option<Instant>,
+}
+
+#[derive(Debug)]
+struct Flag(AtomicBool);
+
+impl Wake for Flag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Cluster {
+    /// A cluster with no nodes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Settings for a small node: this many segments of 256 bytes, and four links.
+    pub fn config(segments: u32) -> Config<'static> {
+        let mut limits = Limits::new(segments);
+        (limits.segment_size, limits.links) = (256, 4);
+        Config::new(limits)
+    }
+
+    /// Starts a node that listens on `sim://HOST`, which is also its name.
+    ///
+    /// # Panics
+    ///
+    /// If the host is running already, or the settings are invalid.
+    pub fn start(&mut self, host: &str, config: Config<'_>) -> Exchange {
+        let (mut transport, mut url) = (self.network.transport(host), String::from("sim://"));
+        transport.listen(host, &mut url).expect("a free host");
+        self.boots += 1;
+        let mut config = config;
+        (config.name, config.incarnation) = (&url, self.boots);
+        let started = penstock_core::start(heap_region(config.limits.bytes()), &config);
+        let (exchange, driver) = started.expect("valid settings");
+        let woken = Arc::new(Flag(true.into()));
+        self.nodes.insert(host.to_owned(), Node { transport, driver, woken, deadline: None });
+        exchange
+    }
+
+    /// Stops a node without a word to its peers, as a crash does.
+    pub fn kill(&mut self, host: &str) {
+        self.nodes.remove(host);
+    }
+
+    /// Makes a node take leave of its peers.
+    pub fn close(&mut self, host: &str) {
+        if let Some(node) = self.nodes.get_mut(host) {
+            node.driver.close();
+            node.deadline = Some(self.now);
+        }
+    }
+
+    /// The network between the nodes.
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// Runs the nodes until none can do more without time passing.
+    pub fn settle(&mut self) {
+        let now = self.now;
+        while self.nodes.values_mut().fold(false, |any, node| node.poll_if_due(now) | any) {}
+    }
+
+    /// Lets `duration` pass, stopping at each deadline on the way.
+    pub fn advance(&mut self, duration: Duration) {
+        let end = self.now + duration;
+        self.settle();
+        while self.now < end {
+            self.now = self.nodes.values().filter_map(|node| node.deadline).fold(end, Ord::min);
+            self.settle();
+        }
+    }
+}
+
+impl Node {
+    fn poll_if_due(&mut self, now: Instant) -> bool {
+        let woken = self.woken.0.swap(false, Ordering::Relaxed);
+        let due = woken || self.deadline.is_some_and(|deadline| deadline <= now);
+        if due {
+            let waker = Waker::from(self.woken.clone());
+            let mut cx = Context::from_waker(&waker);
+            self.deadline = self.driver.poll(&mut cx, now, &mut [&mut self.transport]);
+        }
+        due
+    }
+}
+
+/// Filled with something other than zeroes, so that stale bytes show.
+fn heap_region(len: usize) -> Region {
+    unsafe fn free(bytes: NonNull<[u8]>) {
+        // SAFETY: the bytes are those that were leaked below, and the region is done with them.
+        drop(unsafe { Box::from_raw(bytes.as_ptr() as *mut [std::mem::MaybeUninit<u8>]) });
+    }
+    let bytes = NonNull::from(Box::leak(vec![0xA5_u8; len].into_boxed_slice()));
+    // SAFETY: the allocation is initialised and unshared, and any thread may free it.
+    unsafe { Region::with_release(bytes, free) }
+}

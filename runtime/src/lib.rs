@@ -60,3 +60,7 @@ pub use penstock_core::{
 pub use penstock_tcp::TcpTransport;
 pub use watch::Watch;
 pub use writer::{Serializer, Writer};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;

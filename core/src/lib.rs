@@ -49,6 +49,10 @@ mod text;
 mod time;
 
 mod memory;
+
+pub mod batch;
+pub mod log;
+
 mod shuffle;
 pub mod transport;
 

@@ -48,7 +48,7 @@ pub struct Footprint {
     pub receive_windows: u64,
     /// Cursors, budgets, queues, wakers, and the slots of partitions, gates and their channels.
     pub shuffle_tables: u64,
-    /// The state of each connection.
+    /// The state of each connection, and of each fetch that is served.
     pub link_tables: u64,
 }
 
@@ -68,7 +68,7 @@ impl Limits {
             segments: self.segments as u64 * capacity,
             receive_windows: self.links as u64 * capacity,
             shuffle_tables: Counted::<Shared>::BYTES + Shared::table_bytes(self),
-            link_tables: Links::bytes(self.links),
+            link_tables: Links::bytes(self),
         }
     }
 
@@ -106,7 +106,7 @@ pub fn start(region: Region, config: &Config<'_>) -> Result<(Exchange, Driver), 
         return Err(StartError::RegionTooSmall { needed: limits.bytes(), given: region.len() });
     }
     let (shared, links) = region.share(|carver| {
-        (Shared::new(carver, *limits, name, config.incarnation), Links::new(carver, limits.links))
+        (Shared::new(carver, *limits, name, config.incarnation), Links::new(carver, limits))
     });
     let exchange = Exchange::new(shared);
     let settings = Settings {
@@ -120,8 +120,8 @@ pub fn start(region: Region, config: &Config<'_>) -> Result<(Exchange, Driver), 
 fn check(config: &Config<'_>) -> Result<(), &'static str> {
     let Limits { segment_size, segments, partitions, subpartitions, gates, channels, .. } =
         config.limits;
-    let Limits { requests, links, record_size_max, .. } = config.limits;
-    let counts = [segments, partitions, subpartitions, gates, channels, requests, links];
+    let Limits { requests, fetches, links, record_size_max, .. } = config.limits;
+    let counts = [segments, partitions, subpartitions, gates, channels, requests, fetches, links];
     if !Limits::SEGMENT_SIZES.contains(&segment_size)
         || !(segment_size as usize).is_multiple_of(ALIGNMENT_MAX)
     {

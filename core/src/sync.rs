@@ -21,6 +21,12 @@ pub(crate) struct Lock<T> {
 
 #[cfg(any(loom, feature = "std"))]
 impl<T> Lock<T> {
+    #[cfg(not(loom))]
+    pub(crate) const fn new(value: T) -> Self {
+        Self { inner: Mutex::new(value) }
+    }
+
+    #[cfg(loom)]
     pub(crate) fn new(value: T) -> Self {
         Self { inner: Mutex::new(value) }
     }
@@ -33,7 +39,7 @@ impl<T> Lock<T> {
 
 #[cfg(not(any(loom, feature = "std")))]
 impl<T> Lock<T> {
-    pub(crate) fn new(value: T) -> Self {
+    pub(crate) const fn new(value: T) -> Self {
         Self { inner: critical_section::Mutex::new(core::cell::RefCell::new(value)) }
     }
 

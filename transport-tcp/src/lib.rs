@@ -16,6 +16,7 @@
 //! ```
 
 mod connection;
+mod platform;
 mod resolve;
 mod socket;
 

@@ -5,7 +5,10 @@ use std::task::{Poll, ready};
 
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
-use penstock_core::transport::{ByteStream, SLICES_MAX, TransportError};
+use penstock_core::log::FileRange;
+use penstock_core::transport::{ByteStream, SLICES_MAX, TransportError, copy_or_pad};
+
+use crate::platform::send_file;
 
 pub(crate) struct Socket {
     stream: TcpStream,
@@ -88,5 +91,13 @@ impl ByteStream for Socket {
             IoSlice::new(slices.get(index).copied().unwrap_or_default())
         });
         attempt(&mut self.writable, || self.stream.write_vectored(&vectors[..slices.len()]))
+    }
+
+    fn write_file(&mut self, range: &FileRange) -> Poll<Result<usize, TransportError>> {
+        // Whether it is the file or the socket that fails, copying deals with it.
+        match ready!(attempt(&mut self.writable, || send_file(&self.stream, range))) {
+            Ok(sent @ 1..) => Poll::Ready(Ok(sent)),
+            _ => self.write(&[copy_or_pad(range, &mut [0; 32 << 10])]),
+        }
     }
 }

@@ -87,7 +87,8 @@ class Shuffle(unittest.TestCase):
             with open(path, "rb") as file:
                 for text in file:
                     sender, number = map(int, text.split(b"\t")[:2])
-                    if text != line(sender, number) or number <= last[sender] or seen[sender][number]:
+                    is_new = number > last[sender] and not seen[sender][number]
+                    if text != line(sender, number) or not is_new:
                         self.fail(f"{path.name} has {text!r} after {last}")
                     last[sender], seen[sender][number] = number, 1
         self.assertEqual([marks.count(1) for marks in seen], [LINES, LINES])

@@ -1,6 +1,6 @@
 //! The output directory of a shuffle. Parts appear in it only when all of them are complete.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -15,6 +15,7 @@ pub(super) struct Parts {
     staging: PathBuf,
     count: usize,
     overwrite: bool,
+    _lock: File,
 }
 
 fn name(index: usize) -> String {
@@ -47,21 +48,22 @@ impl Parts {
     pub(super) fn prepare(directory: PathBuf, count: usize, overwrite: bool) -> Result<Self> {
         fs::create_dir_all(&directory)
             .with_context(|| format!("cannot create the directory {directory:?}"))?;
-        let staging = directory.join(STAGING);
+        let lock = File::open(&directory).with_context(|| format!("cannot open {directory:?}"))?;
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            bail!(
+                "another shuffle is writing to {directory:?}; wait for it, or choose another --out"
+            );
+        }
         if !overwrite {
             refuse_existing(&directory)?;
-        } else if staging.exists() {
+        }
+        // With the lock held, anything here was left by a run that was interrupted.
+        let staging = directory.join(STAGING);
+        if staging.exists() {
             remove_staging(&staging)?;
         }
-        match fs::create_dir(&staging) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                bail!(
-                    "{staging:?} exists: a shuffle is writing there, or was interrupted; if it was, give --overwrite"
-                )
-            }
-            created => created.with_context(|| format!("cannot create {staging:?}"))?,
-        }
-        Ok(Self { directory, staging, count, overwrite })
+        fs::create_dir(&staging).with_context(|| format!("cannot create {staging:?}"))?;
+        Ok(Self { directory, staging, count, overwrite, _lock: lock })
     }
 
     pub(super) fn writer(&self, indices: &[usize]) -> Result<PartWriter> {

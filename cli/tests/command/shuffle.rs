@@ -6,7 +6,7 @@ use std::path::Path;
 use penstock::Route;
 use tempfile::tempdir;
 
-use crate::support::run;
+use crate::support::{Process, run};
 
 fn parts(directory: &Path) -> Vec<Vec<u8>> {
     let out = directory.join("out");
@@ -132,4 +132,19 @@ fn a_failure_names_its_cause() {
     ] {
         run(directory.path(), &format!("shuffle --out out {options}"), "").failure(cause);
     }
+}
+
+#[test]
+fn one_shuffle_at_a_time_has_a_directory_and_an_interrupted_one_is_cleared_away() {
+    let directory = tempdir().unwrap();
+    let out = directory.path().join("out");
+    let arguments = format!("shuffle --consumers 1 --out {}", out.display());
+    let mut first = Process::start(&arguments);
+    while first.is_running() && !out.join("_unfinished/part-00000").exists() {
+        std::thread::yield_now();
+    }
+    run(directory.path(), &format!("{arguments} --overwrite"), "").failure("another shuffle");
+    drop(first);
+    run(directory.path(), &arguments, "line\n").success();
+    assert_eq!(parts(directory.path()), [b"line\n"]);
 }

@@ -15,6 +15,8 @@ use crate::transport::{ConnectionId, Transport, TransportError};
 const RETRY_FIRST: Duration = Duration::from_millis(10);
 const RETRY_MAX: Duration = Duration::from_millis(500);
 const HEARTBEAT_MIN: Duration = Duration::from_millis(2);
+const FRESH: Duration = Duration::from_secs(1);
+const PEER_IS_FULL: &str = "that node has as many links as it can; raise its limit";
 
 /// Why a link ends.
 #[derive(Clone, Copy)]
@@ -61,7 +63,14 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
                 connection,
                 Phase::Greeting { dialled: None, inbound: true },
             ),
-            None => return self.transports[transport].close(connection),
+            None => {
+                let (transport, full) =
+                    (&mut self.transports[transport], unreachable(PEER_IS_FULL).cause);
+                let goodbye = Frame::Goodbye(if self.closing { Cause::NodeClosed } else { full });
+                transport.send(connection, &goodbye.encode(), None);
+                transport.flush(connection);
+                return transport.close(connection);
+            }
         };
         let hello = Hello {
             version_min: VERSION,
@@ -96,15 +105,22 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
             );
         }
         let peer = self.exchange.with(|state| state.link_peer(dialled, name, segment_size));
-        let peer =
-            peer.ok_or_else(|| unreachable("a node has as many links as it can; raise its limit"))?;
-        let linked = Contact { reach: Reach::Linked(link), failures: 0 };
+        let peer = peer.ok_or_else(|| unreachable(PEER_IS_FULL))?;
+        let linked = Contact { reach: Reach::Linked(link), ..Contact::default() };
         // If both ends dialled at once, ours carries on as a second link: the peer may be using it.
         if let Reach::Dialling(other) = core::mem::replace(self.links.contact(peer), linked).reach {
             self.links[other].phase = Phase::Greeting { dialled: None, inbound: false };
         }
         let heartbeat = (timeout / 4).max(HEARTBEAT_MIN);
-        let session = Session { peer, heartbeat, name_hash: hash(&[name.as_bytes()]), incarnation };
+        let fresh_until = if dialled.is_some() { self.now } else { self.now + FRESH };
+        let session = Session {
+            fresh_until,
+            peer,
+            segment_size,
+            heartbeat,
+            name_hash: hash(&[name.as_bytes()]),
+            incarnation,
+        };
         self.links[link].phase = Phase::Open(session);
         self.links[link].last_heard = self.now;
         self.links.arm(self.now + heartbeat.min(self.settings.peer_timeout));
@@ -135,6 +151,7 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
     }
 
     pub(super) fn unlink(&mut self, peer: Id<Peer>, cause: Cause) {
+        self.remove_fetches_of(peer);
         self.exchange.with(|state| state.unlink_peer(peer, cause));
         self.retry_later(peer, RETRY_FIRST);
     }
@@ -193,7 +210,8 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
         })
     }
 
-    /// Frees a slot if need be, at the cost of the stranger that has been silent for longest.
+    /// Frees a slot if need be, at the cost of the stranger that has been silent for longest, or
+    /// else of a link that no channel uses.
     fn make_room(&mut self) -> bool {
         let slots = &self.links.slots;
         if slots.free() > 0 {
@@ -203,7 +221,18 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
             .ids()
             .filter(|&id| matches!(slots[id].phase, Phase::Greeting { inbound: true, .. }));
         let oldest = strangers.min_by_key(|&id| slots[id].last_heard);
-        oldest.map(|link| self.end_link(link, Cause::PeerSilent.into())).is_some()
+        let is_idle = |&id: &Id<Link>| {
+            matches!(slots[id].phase, Phase::Open(Session { peer, fresh_until, .. })
+                if fresh_until <= self.now
+                    && self.exchange.with(|state| state.is_idle(peer))
+                    && !self.links.fetches.serves(peer))
+        };
+        match (oldest, slots.ids().find(is_idle)) {
+            (Some(stranger), _) => self.end_link(stranger, Cause::PeerSilent.into()),
+            (None, Some(idle)) => self.break_off(idle, Cause::Idle.into()),
+            (None, None) => return false,
+        }
+        true
     }
 
     /// A restarted peer leaves its old connection dead, and writing to one shows that at once.

@@ -7,6 +7,7 @@ use core::time::Duration;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use crate::log::{FetchInfo, FetchRequest, Position, Start};
 use crate::shuffle::{Attempt, Cause, Message, NodeName, PartitionId, Violation};
 use crate::text::{Detail, Text};
 use crate::transport::Head;
@@ -14,7 +15,7 @@ use crate::transport::Head;
 /// The protocol version that this node speaks. It is also the oldest.
 pub(super) const VERSION: u16 = 1;
 
-/// The longest head of any frame but a `Hello`.
+/// The longest head of any frame but a `Hello` or a fetch.
 pub(super) const SHORT_HEAD_MAX: usize = 1 + size_of::<Failure>() + Detail::LEN_MAX;
 
 const MAGIC: [u8; 8] = *b"PENSTOCK";
@@ -48,9 +49,11 @@ mod kind {
     pub(super) const CREDIT: u8 = 17;
     pub(super) const ACKNOWLEDGE: u8 = 18;
     pub(super) const CANCEL: u8 = 19;
+    pub(super) const FETCH: u8 = 20;
     pub(super) const DATA: u8 = 32;
     pub(super) const END: u8 = 33;
     pub(super) const FAIL: u8 = 34;
+    pub(super) const ANSWER: u8 = 35;
 }
 
 macro_rules! headers {
@@ -74,11 +77,20 @@ headers! {
         channel: U64, subpartition: U32, credit: U32, wait_ms: U32,
         producer: U32, attempt: U32, job: U64
     }
+    /// Followed by the log's name. `place` is an offset or a time, as `start` says.
+    Fetch {
+        channel: U64, credit: U32, min_bytes: U32, max_bytes: U32, wait_ms: U32,
+        start: u8, place: U64, log: U64, epoch: U32
+    }
+    Answer {
+        channel: U64, offset: U64, log: U64, epoch: U32, start_offset: U64, end_offset: U64,
+        segment: U64, segment_position: U64, gapless: u8
+    }
     Data { channel: U64, sequence: U32, backlog: U32, skip: u8 }
     /// Credit, the sequence number of the end, or zero in an acknowledgement.
     Count { channel: U64, count: U32 }
     /// Followed by text. The channel of a goodbye is zero.
-    Failure { channel: U64, code: u8, numbers: [U32; 2] }
+    Failure { channel: U64, code: u8, numbers: [U64; 2] }
 }
 
 impl Frame {
@@ -106,7 +118,7 @@ impl Frame {
             }
             Self::Heartbeat => head(kind::HEARTBEAT, &[], &[]),
             Self::Goodbye(cause) => failure(kind::GOODBYE, 0, cause),
-            Self::Channel(message) => encode_message(message),
+            Self::Channel(message) => encode_message(&message),
         }
     }
 
@@ -151,11 +163,47 @@ fn decode_hello(body: &[u8]) -> Option<Hello> {
     })
 }
 
-fn encode_message(message: Message) -> Head {
+pub(super) fn encode_message(message: &Message) -> Head {
     let count = |kind, channel: u64, count: u32| {
         head(kind, Count { channel: channel.into(), count: count.into() }.as_bytes(), &[])
     };
-    match message {
+    match *message {
+        Message::Fetch { channel, credit, log, request } => {
+            let at = |offset| Position { offset, ..Position::default() };
+            let (start, position) = match request.start {
+                Start::First => (0, at(0)),
+                Start::End => (1, at(0)),
+                Start::Offset(offset) => (2, at(offset)),
+                Start::Time(timestamp) => (3, at(timestamp.cast_unsigned())),
+                Start::Resume(position) => (4, position),
+            };
+            let fetch = Fetch {
+                channel: channel.into(),
+                credit: credit.into(),
+                min_bytes: request.min_bytes.into(),
+                max_bytes: request.max_bytes.into(),
+                wait_ms: millis(request.max_wait),
+                start,
+                place: position.offset.into(),
+                log: position.log.into(),
+                epoch: position.epoch.into(),
+            };
+            head(kind::FETCH, fetch.as_bytes(), log.as_bytes())
+        }
+        Message::Answer { channel, info } => {
+            let answer = Answer {
+                channel: channel.into(),
+                offset: info.position.offset.into(),
+                log: info.position.log.into(),
+                epoch: info.position.epoch.into(),
+                start_offset: info.start_offset.into(),
+                end_offset: info.end_offset.into(),
+                segment: info.segment.into(),
+                segment_position: info.segment_position.into(),
+                gapless: info.gapless.into(),
+            };
+            head(kind::ANSWER, answer.as_bytes(), &[])
+        }
         Message::Request { channel, partition, subpartition, credit, wait } => {
             let request = Request {
                 channel: channel.into(),
@@ -183,6 +231,41 @@ fn encode_message(message: Message) -> Head {
 fn decode_message(kind: u8, body: &[u8]) -> Option<Message> {
     let count = || Count::ref_from_bytes(body).ok().map(|it| (it.channel.get(), it.count.get()));
     match kind {
+        kind::FETCH => {
+            let (fetch, log) = Fetch::ref_from_prefix(body).ok()?;
+            let offset = fetch.place.get();
+            let position = Position { log: fetch.log.get(), epoch: fetch.epoch.get(), offset };
+            let starts = [
+                Start::First,
+                Start::End,
+                Start::Offset(offset),
+                Start::Time(offset.cast_signed()),
+                Start::Resume(position),
+            ];
+            let request = FetchRequest {
+                start: *starts.get(usize::from(fetch.start))?,
+                min_bytes: fetch.min_bytes.get(),
+                max_bytes: fetch.max_bytes.get(),
+                max_wait: duration(fetch.wait_ms),
+            };
+            let (channel, credit) = (fetch.channel.get(), fetch.credit.get());
+            Some(Message::Fetch { channel, credit, log: Text::from_utf8(log)?, request })
+        }
+        kind::ANSWER => Answer::ref_from_bytes(body).ok().map(|it| Message::Answer {
+            channel: it.channel.get(),
+            info: FetchInfo {
+                position: Position {
+                    log: it.log.get(),
+                    epoch: it.epoch.get(),
+                    offset: it.offset.get(),
+                },
+                start_offset: it.start_offset.get(),
+                end_offset: it.end_offset.get(),
+                segment: it.segment.get(),
+                segment_position: it.segment_position.get(),
+                gapless: it.gapless != 0,
+            },
+        }),
         kind::REQUEST => {
             let (request, edge) = Request::ref_from_prefix(body).ok()?;
             let attempt = Attempt { job: request.job.get(), number: request.attempt.get() };
@@ -223,23 +306,29 @@ fn failure(kind: u8, channel: u64, cause: Cause) -> Head {
         Cause::Cancelled => (6, [0, 0], None),
         Cause::NodeClosed => (7, [0, 0], None),
         Cause::PartitionNotFound => (8, [0, 0], None),
-        Cause::NoSuchSubpartition { subpartitions } => (9, [subpartitions, 0], None),
+        Cause::NoSuchSubpartition { subpartitions } => (9, [subpartitions.into(), 0], None),
         Cause::AlreadyClaimed => (10, [0, 0], None),
         Cause::TooManyRequests => (11, [0, 0], None),
-        Cause::RecordTooLarge { len, limit } => (12, [len, limit], None),
+        Cause::RecordTooLarge { len, limit } => (12, [len.into(), limit.into()], None),
         Cause::Unreachable(detail) => (13, [0, 0], Some(detail)),
         Cause::ConnectionLost(detail) => (14, [0, 0], Some(detail)),
         Cause::PeerSilent => (15, [0, 0], None),
         Cause::Protocol(detail) => (16, [0, 0], Some(detail)),
+        Cause::NoSuchLog => (17, [0, 0], None),
+        Cause::OutOfRange { start, end } => (18, [start, end], None),
+        Cause::LogTruncated { offset } => (19, [offset, 0], None),
+        Cause::OtherLog => (20, [0, 0], None),
+        Cause::LogUnreadable(detail) => (21, [0, 0], Some(detail)),
+        Cause::Idle => (22, [0, 0], None),
     };
-    let failure = Failure { channel: channel.into(), code, numbers: numbers.map(U32::new) };
+    let failure = Failure { channel: channel.into(), code, numbers: numbers.map(U64::new) };
     head(kind, failure.as_bytes(), detail.as_ref().map_or("", Detail::as_str).as_bytes())
 }
 
 fn decode_failure(body: &[u8]) -> Option<(u64, Cause)> {
     let (failure, text) = Failure::ref_from_prefix(body).ok()?;
     let detail = Detail::new(str::from_utf8(text).ok()?);
-    let [first, second] = failure.numbers.map(U32::get);
+    let [first, second] = failure.numbers.map(U64::get);
     let cause = match failure.code {
         1 => Cause::ProducerFailed(detail),
         2 => Cause::ProducerDropped,
@@ -249,14 +338,20 @@ fn decode_failure(body: &[u8]) -> Option<(u64, Cause)> {
         6 => Cause::Cancelled,
         7 => Cause::NodeClosed,
         8 => Cause::PartitionNotFound,
-        9 => Cause::NoSuchSubpartition { subpartitions: first },
+        9 => Cause::NoSuchSubpartition { subpartitions: first as u32 },
         10 => Cause::AlreadyClaimed,
         11 => Cause::TooManyRequests,
-        12 => Cause::RecordTooLarge { len: first, limit: second },
+        12 => Cause::RecordTooLarge { len: first as u32, limit: second as u32 },
         13 => Cause::Unreachable(detail),
         14 => Cause::ConnectionLost(detail),
         15 => Cause::PeerSilent,
         16 => Cause::Protocol(detail),
+        17 => Cause::NoSuchLog,
+        18 => Cause::OutOfRange { start: first, end: second },
+        19 => Cause::LogTruncated { offset: first },
+        20 => Cause::OtherLog,
+        21 => Cause::LogUnreadable(detail),
+        22 => Cause::Idle,
         _ => Cause::Other(detail),
     };
     Some((failure.channel.get(), cause))
@@ -300,8 +395,8 @@ mod tests {
 
     #[test]
     fn every_cause_keeps_its_code() {
-        for code in 0..=16 {
-            let sent = Failure { channel: U64::ZERO, code, numbers: [U32::ZERO; 2] };
+        for code in 0..=22 {
+            let sent = Failure { channel: U64::ZERO, code, numbers: [U64::ZERO; 2] };
             let sent = head(kind::GOODBYE, sent.as_bytes(), &[]);
             assert_eq!(Frame::decode(&sent).unwrap().encode(), sent);
         }
@@ -312,8 +407,8 @@ mod tests {
 
         #[test]
         fn whatever_decodes_encodes_to_the_same_frame(
-            kind in prop::sample::select(&[1u8, 2, 3, 16, 17, 18, 19, 32, 33, 34, 99][..]),
-            body in prop::collection::vec(0..128u8, 0..60),
+            kind in prop::sample::select(&[1u8, 2, 3, 16, 17, 18, 19, 20, 32, 33, 34, 35, 99][..]),
+            body in prop::collection::vec(prop_oneof![0..5u8, 0..128u8], 0..70),
         ) {
             if let Ok(frame) = Frame::decode(&head(kind, &body, &[])) {
                 prop_assert_eq!(Frame::decode(&frame.encode()), Ok(frame));

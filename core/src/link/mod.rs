@@ -1,22 +1,24 @@
 //! Links: one for each connection, carrying any number of channels in both directions.
 //!
 //! The [`Driver`] is the only thing that talks to transports. `table` holds its state; `dial`,
-//! `receive`, `transmit` and `liveness` are its four jobs.
+//! `receive`, `transmit`, `serve` and `liveness` are its jobs.
 
 mod dial;
 mod frame;
 mod liveness;
 mod receive;
+mod serve;
 mod table;
 mod transmit;
 
 use core::fmt;
 use core::ops::DerefMut;
-use core::task::Context;
+use core::task::{Context, Poll, Waker};
 use core::time::Duration;
 
 pub(crate) use table::Links;
 
+use crate::log::{FetchPlan, FetchRequest, LogError, Logs};
 use crate::shuffle::{Exchange, Waiter};
 use crate::time::{Instant, sooner};
 use crate::transport::Transport;
@@ -46,8 +48,23 @@ struct Turn<'a, T> {
     exchange: &'a Exchange,
     settings: &'a Settings,
     transports: &'a mut [T],
+    logs: &'a mut dyn Logs,
+    waker: &'a Waker,
     closing: bool,
     now: Instant,
+}
+
+struct NoLogs;
+
+impl Logs for NoLogs {
+    fn poll_plan(
+        &mut self,
+        _: &mut Context<'_>,
+        _: &str,
+        _: &FetchRequest,
+    ) -> Poll<Result<FetchPlan, LogError>> {
+        Poll::Ready(Err(LogError::NoSuchLog))
+    }
 }
 
 impl Driver {
@@ -65,9 +82,22 @@ impl Driver {
         now: Instant,
         transports: &mut [T],
     ) -> Option<Instant> {
-        let Self { links, exchange, settings, closing } = self;
-        let mut turn = Turn { links, exchange, settings, transports, closing: *closing, now };
+        self.poll_serving(cx, now, transports, &mut NoLogs)
+    }
+
+    /// As [`poll`](Self::poll), for a node that answers fetches from `logs`.
+    pub fn poll_serving<T: DerefMut<Target: Transport>>(
+        &mut self,
+        cx: &mut Context<'_>,
+        now: Instant,
+        transports: &mut [T],
+        logs: &mut dyn Logs,
+    ) -> Option<Instant> {
+        let (Self { links, exchange, settings, closing }, waker) = (self, cx.waker());
+        let mut turn =
+            Turn { links, exchange, settings, transports, logs, waker, closing: *closing, now };
         let shuffle_timer = exchange.with(|state| state.tick(now));
+        turn.plan_waiting_fetches();
         turn.serve_peers();
         let more_to_receive = turn.receive(cx);
         turn.run_timers(more_to_receive);
@@ -77,6 +107,8 @@ impl Driver {
             (state.has_busy_peer() || state.has_new_timer()).then_some(())
         });
         if more_to_receive || more_to_do.is_some() {
+            // It may not be registered, and so would not hear of work that is added meanwhile.
+            cx.waker().wake_by_ref();
             return Some(now);
         }
         let own = sooner(shuffle_timer, links.next_timer());

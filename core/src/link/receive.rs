@@ -6,7 +6,7 @@ use core::task::{Context, Poll};
 use super::Turn;
 use super::dial::Ending;
 use super::frame::Frame;
-use super::table::{Link, Phase};
+use super::table::{Link, Phase, Session};
 use crate::memory::Id;
 use crate::shuffle::{Cause, Violation};
 use crate::text::Detail;
@@ -76,9 +76,11 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
                 return self.greeted(link, dialled, hello);
             }
             (Phase::Open(_), Frame::Heartbeat) => {}
-            (Phase::Open(session), &Frame::Channel(message)) => {
-                let payload = payload.and_then(|buffer| self.exchange.take_back(buffer));
-                self.exchange.with(|state| state.handle_message(session.peer, message, payload))?;
+            (Phase::Open(Session { peer, segment_size, .. }), Frame::Channel(message)) => {
+                if !self.serve_message(peer, segment_size, message)? {
+                    let payload = payload.and_then(|buffer| self.exchange.take_back(buffer));
+                    self.exchange.with(|state| state.handle_message(peer, message, payload))?;
+                }
             }
             _ => return Err(Violation("a hello must come first, and only once").into()),
         }

@@ -3,8 +3,9 @@
 use core::ops::{Index, IndexMut};
 use core::time::Duration;
 
-use crate::memory::{Carver, Id, Lookup, Slots, Table};
-use crate::shuffle::Peer;
+use super::serve::{Fetches, Served};
+use crate::memory::{Carver, Id, List, Lookup, Slots, Table};
+use crate::shuffle::{Limits, Peer, peer_count};
 use crate::time::{Instant, sooner};
 use crate::transport::ConnectionId;
 
@@ -31,9 +32,12 @@ pub(super) enum Phase {
 #[derive(Clone, Copy)]
 pub(super) struct Session {
     pub(super) peer: Id<Peer>,
+    pub(super) segment_size: u32,
     pub(super) heartbeat: Duration,
     pub(super) name_hash: u32,
     pub(super) incarnation: u64,
+    /// Until then it counts as in use, for the peer that dialled has yet to say what for.
+    pub(super) fresh_until: Instant,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -50,6 +54,10 @@ pub(super) struct Contact {
     pub(super) reach: Reach,
     /// Tries that have failed in a row.
     pub(super) failures: u32,
+    /// Its fetches that have something to send.
+    pub(super) answering: List<Served>,
+    /// Fetches and the shuffle take turns, a frame each.
+    pub(super) fetch_is_next: bool,
 }
 
 pub(crate) struct Links {
@@ -57,20 +65,25 @@ pub(crate) struct Links {
     by_connection: Lookup<Link>,
     /// Indexed like the exchange's peers.
     pub(super) contacts: Table<Contact>,
+    pub(super) fetches: Fetches,
     /// No timer is due before this. Activity only postpones timers, so it need not be updated.
     next_timer: Option<Instant>,
 }
 
 impl Links {
-    pub(crate) const fn bytes(links: u32) -> u64 {
-        Slots::<Link>::bytes(links) + Lookup::<Link>::bytes(links) + Table::<Contact>::bytes(links)
+    pub(crate) const fn bytes(&Limits { links, fetches, .. }: &Limits) -> u64 {
+        Slots::<Link>::bytes(links)
+            + Lookup::<Link>::bytes(links)
+            + Table::<Contact>::bytes(peer_count(links))
+            + Fetches::bytes(fetches)
     }
 
-    pub(crate) fn new(carver: &mut Carver, links: u32) -> Self {
+    pub(crate) fn new(carver: &mut Carver, &Limits { links, fetches, .. }: &Limits) -> Self {
         Self {
             slots: Slots::new(carver, links),
             by_connection: Lookup::new(carver, links),
-            contacts: carver.table(links, |_| Contact::default()),
+            contacts: carver.table(peer_count(links), |_| Contact::default()),
+            fetches: Fetches::new(carver, fetches),
             next_timer: None,
         }
     }
@@ -107,7 +120,7 @@ impl Links {
     }
 
     pub(super) fn next_timer(&self) -> Option<Instant> {
-        self.next_timer
+        sooner(self.next_timer, self.fetches.next_deadline)
     }
 
     /// Returns whether a timer may be due. If so, all of them must be armed again.

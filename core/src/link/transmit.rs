@@ -3,11 +3,11 @@
 use core::ops::DerefMut;
 
 use super::Turn;
-use super::frame::{Frame, SHORT_HEAD_MAX};
+use super::frame::{Frame, SHORT_HEAD_MAX, encode_message};
 use super::table::{Contact, Link, Phase, Reach};
 use crate::memory::Id;
-use crate::shuffle::{Cause, Peer};
-use crate::transport::{Payload, Transport};
+use crate::shuffle::{Cause, Message, Peer};
+use crate::transport::{Head, Payload, Transport};
 
 /// How often a link may fill its transport before the others, and receiving, get their turn.
 const FLUSHES_PER_TURN: usize = 2;
@@ -49,14 +49,17 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
 
     fn transmit(&mut self, link: Id<Link>, peer: Id<Peer>) {
         let Link { transport, connection, .. } = self.links[link];
-        let transport = &mut self.transports[transport];
         for _ in 0..FLUSHES_PER_TURN {
             let (mut sent, mut drained) = (false, false);
-            while !drained && transport.can_send(connection, SHORT_HEAD_MAX) {
-                match self.exchange.with(|state| state.next_message(peer)) {
-                    Some((message, slice)) => {
-                        let payload = slice.map(|slice| Payload::Buffer(self.exchange.own(slice)));
-                        transport.send(connection, &Frame::Channel(message).encode(), payload);
+            while !drained && self.transports[transport].can_send(connection, SHORT_HEAD_MAX) {
+                let long_fits = self.transports[transport].can_send(connection, Head::LEN_MAX);
+                match self.next_message(peer, long_fits) {
+                    Some((message, payload)) => {
+                        self.transports[transport].send(
+                            connection,
+                            &encode_message(&message),
+                            payload,
+                        );
                         sent = true;
                     }
                     None => drained = true,
@@ -66,7 +69,7 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
                 return self.take_leave(link, peer);
             }
             if sent {
-                transport.flush(connection);
+                self.transports[transport].flush(connection);
                 self.links[link].last_sent = self.now;
             }
             // A transport that is full will report when it no longer is.
@@ -75,6 +78,25 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
             }
         }
         self.exchange.with(|state| state.mark_busy(peer));
+    }
+
+    fn next_message(
+        &mut self,
+        peer: Id<Peer>,
+        long_fits: bool,
+    ) -> Option<(Message, Option<Payload>)> {
+        let contact = self.links.contact(peer);
+        contact.fetch_is_next ^= true;
+        let serves = !self.closing && !contact.answering.is_empty();
+        if serves && contact.fetch_is_next {
+            return self.next_fetch_message(peer);
+        }
+        match self.exchange.with(|state| state.next_message(peer, long_fits)) {
+            Some((message, slice)) => {
+                Some((message, slice.map(|it| Payload::Buffer(self.exchange.own(it)))))
+            }
+            None => serves.then(|| self.next_fetch_message(peer))?,
+        }
     }
 
     fn take_leave(&mut self, link: Id<Link>, peer: Id<Peer>) {

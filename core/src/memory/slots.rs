@@ -116,6 +116,13 @@ impl<T> Slots<T> {
         }
     }
 
+    pub(crate) fn get_mut(&mut self, id: Id<T>) -> Option<&mut T> {
+        match self.slots.get_mut(id.index())? {
+            Slot::Used(value) => Some(value),
+            Slot::Free { .. } => None,
+        }
+    }
+
     /// Every id that may be in use, without borrowing the table. Look each up with `get`.
     pub(crate) fn ids(&self) -> impl Iterator<Item = Id<T>> + use<T> {
         Id::each(0..self.reach)
@@ -132,10 +139,7 @@ impl<T> Index<Id<T>> for Slots<T> {
 
 impl<T> IndexMut<Id<T>> for Slots<T> {
     fn index_mut(&mut self, id: Id<T>) -> &mut T {
-        match &mut self.slots[id.index()] {
-            Slot::Used(value) => value,
-            Slot::Free { .. } => unreachable!("a slot in use"),
-        }
+        self.get_mut(id).expect("a slot in use")
     }
 }
 

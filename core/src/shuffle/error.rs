@@ -27,7 +27,7 @@ pub enum Cause {
     /// The node at either end was closed. A producer must wait for delivery before it closes.
     #[error("a node was shut down before the channel had ended")]
     NodeClosed,
-    /// The partition was not opened in time.
+    /// The partition was not opened in time, or has been read to its end and forgotten.
     #[error("the partition did not appear in time; check its name and attempt, or wait longer")]
     PartitionNotFound,
     /// The subpartition's index is too high.
@@ -39,7 +39,8 @@ pub enum Cause {
     /// A subpartition can be read only once.
     #[error("another consumer has claimed the subpartition; to read again, start a new attempt")]
     AlreadyClaimed,
-    /// The producer's node is at its [`Limits::requests`](super::Limits::requests).
+    /// The producer's node is at its [`Limits::requests`](super::Limits::requests) or
+    /// [`Limits::fetches`](super::Limits::fetches).
     #[error("the producer's node serves as many channels as it can; raise its limit")]
     TooManyRequests,
     /// A record exceeds the consumer's [`Limits::record_size_max`](super::Limits::record_size_max).
@@ -62,6 +63,32 @@ pub enum Cause {
     /// The peer sent something that no Penstock node would.
     #[error("the protocol was broken: {0}")]
     Protocol(Detail),
+    /// The link was closed to make room for another, just as the channel came to use it.
+    #[error("the connection was closed to make room for another; raise the limit on links")]
+    Idle,
+    /// The node serves no log of that name.
+    #[error("there is no such log")]
+    NoSuchLog,
+    /// A fetch's offset has been deleted, or not yet written.
+    #[error("the offset is outside the log, which starts at {start} and ends before {end}")]
+    OutOfRange {
+        /// The log's first offset.
+        start: u64,
+        /// The offset that its next record will get.
+        end: u64,
+    },
+    /// Records that were fetched before have since been truncated away, or lost in a crash.
+    #[error("the log was cut back to offset {offset} after later records were read")]
+    LogTruncated {
+        /// Records below this are still those that were read.
+        offset: u64,
+    },
+    /// A fetch's position is of another log, perhaps an earlier one of the same name.
+    #[error("the position belongs to another log")]
+    OtherLog,
+    /// The log is damaged, or its storage has failed.
+    #[error("the log cannot be read: {0}")]
+    LogUnreadable(Detail),
     /// The peer, being of a later version, gave a cause that this one does not know.
     #[error("{0}")]
     Other(Detail),

@@ -5,9 +5,10 @@ use core::task::Waker;
 
 use super::state::{State, Waiter};
 use super::{
-    Attempt, Cause, GateOptions, InputGate, LOCAL, Limits, NodeName, OpenError, PartitionId,
-    PartitionOptions, ResultPartition, Route, Source,
+    Attempt, Cause, Fetch, GateOptions, InputGate, LOCAL, Limits, LogName, NodeName, OpenError,
+    PartitionId, PartitionOptions, ResultPartition, Route, Source,
 };
+use crate::log::FetchRequest;
 use crate::memory::{
     Buffer, BufferBuilder, Carver, Counted, ReceiveBuffer, Recycler, Segment, SegmentArea, Slice,
 };
@@ -105,15 +106,32 @@ impl Exchange {
     ) -> Result<InputGate, OpenError> {
         options.check()?;
         let is_local = |node: &str| node == LOCAL || (!node.is_empty() && node == self.name());
-        let slot = self.with(|state| state.open_gate(sources, is_local, options))?;
+        let wants = sources.iter().map(|source| (source.node, source.into()));
+        let slot = self.with(|state| state.open_gate(wants, is_local, options))?;
         Ok(InputGate::new(self.clone(), slot))
+    }
+
+    /// Starts one fetch from a log that `node` serves. It takes a gate and a channel, and segments
+    /// as `options` say.
+    pub fn fetch(
+        &self,
+        node: &str,
+        log: &str,
+        request: &FetchRequest,
+        options: GateOptions,
+    ) -> Result<Fetch, OpenError> {
+        options.check()?;
+        let log = LogName::new(log)
+            .ok_or(OpenError::Invalid("a log's name must be at most 255 bytes"))?;
+        let slot = self.with(|state| state.open_fetch(node, log, *request, options))?;
+        Ok(Fetch::new(InputGate::new(self.clone(), slot)))
     }
 
     /// Fails every partition and channel of `attempt` that is open on this node, and tells their
     /// other ends. Other attempts and jobs carry on.
     pub fn cancel(&self, attempt: impl Into<Attempt>) {
-        let attempt = attempt.into();
-        self.with(|state| state.fail_all(|id| id.attempt == attempt, Cause::Cancelled));
+        let attempt = Some(attempt.into());
+        self.with(|state| state.fail_all(attempt, Cause::Cancelled));
     }
 
     /// Dials `url` now, and again whenever the connection is lost, whether or not a gate needs it.

@@ -7,6 +7,7 @@ use core::{fmt, mem};
 use super::framing::{self, Decoder, Fragment, Oversized, Piece};
 use super::state::{Channel, Gate, Next, Owner, State, Waiter};
 use super::{Cause, ChannelError, Exchange, OpenError, ReadError, Watch};
+use crate::log::FetchInfo;
 use crate::memory::{Buffer, Id, Slice};
 use crate::text::Detail;
 
@@ -156,6 +157,17 @@ impl InputGate {
     /// A way to learn of a failure while the reader is busy. There is one at a time.
     pub fn watch(&self) -> Option<Watch> {
         Watch::open(&self.exchange, Owner::Gate(self.slot))
+    }
+
+    /// Moves to the whole of the next buffer, for bytes that are not framed as records.
+    pub(super) fn advance_by_buffer(&mut self) -> Result<Step, ReadError> {
+        let step = self.next_buffer()?.unwrap_or(Step::Record);
+        self.current.piece = 0..self.current.slice.bytes().len();
+        Ok(step)
+    }
+
+    pub(super) fn fetch_info(&self) -> Option<FetchInfo> {
+        self.exchange.with(|state| state.fetch_info(self.slot))
     }
 
     fn decode(&mut self) -> Result<Step, ReadError> {

@@ -17,6 +17,9 @@ pub const LOCAL: &str = "local";
 
 pub(crate) type NodeName = Text<NODE_NAME_MAX>;
 
+/// As long as a directory's name can be.
+pub(crate) type LogName = Text<255>;
+
 /// One run of one job. A restarted job raises the number, so that old and new never meet.
 ///
 /// A bare number converts to an attempt of job 0.

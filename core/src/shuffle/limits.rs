@@ -24,14 +24,16 @@ pub struct Limits {
     pub channels: u32,
     /// Channels of other nodes that read from this one, or wait to.
     pub requests: u32,
-    /// Connections to other nodes.
+    /// Fetches that this node makes of other nodes' logs, and as many that it serves.
+    pub fetches: u32,
+    /// Connections to other nodes. One that no channel uses is closed when its slot is needed.
     pub links: u32,
 }
 
 impl Limits {
     pub(crate) const SEGMENT_SIZES: RangeInclusive<u32> = 64..=64 << 20;
 
-    /// A pool of `segments`, as many slots of each kind, and no links.
+    /// A pool of `segments`, as many slots of each kind, and no fetches or links.
     pub const fn new(segments: u32) -> Self {
         Self {
             segment_size: 32 << 10,
@@ -42,6 +44,7 @@ impl Limits {
             gates: segments,
             channels: segments,
             requests: segments,
+            fetches: 0,
             links: 0,
         }
     }

@@ -5,6 +5,7 @@
 
 mod error;
 mod exchange;
+mod fetch;
 mod framing;
 mod gate;
 mod id;
@@ -18,13 +19,14 @@ mod watch;
 pub use error::{Cause, ChannelError, EmitError, OpenError, ReadError};
 pub(crate) use exchange::Shared;
 pub use exchange::{Exchange, Usage};
+pub use fetch::Fetch;
 pub use framing::Fragment;
 pub use gate::{InputGate, Step};
-pub(crate) use id::NodeName;
 pub use id::{Attempt, EDGE_NAME_MAX, LOCAL, NODE_NAME_MAX, PartitionId, Source};
+pub(crate) use id::{LogName, NodeName};
 pub use limits::Limits;
 pub use options::{Flush, GateOptions, PartitionOptions};
 pub use partition::{Draft, PendingRecord, ResultPartition};
 pub use route::{Key, KeyHash, Rescale, Route};
-pub(crate) use state::{Message, Peer, Violation, Waiter};
+pub(crate) use state::{Message, Peer, Violation, Waiter, channel_digest, peer_count};
 pub use watch::Watch;

@@ -13,8 +13,9 @@ use core::fmt;
 use core::ops::Deref;
 use core::task::{Context, Poll};
 
-pub use stream::{ByteStream, Framer, SLICES_MAX};
+pub use stream::{ByteStream, Framer, SLICES_MAX, copy_or_pad};
 
+use crate::log::FileRange;
 use crate::memory::Buffer;
 pub use crate::memory::{ReceiveBuffer, SegmentArea};
 use crate::text::Detail;
@@ -58,6 +59,21 @@ pub struct ConnectionId(pub u32);
 pub enum Payload {
     /// Bytes in a segment. Drop the buffer once they have left.
     Buffer(Buffer),
+    /// Bytes of a log. Send them by the file's descriptor if it has one, or else copy them.
+    ///
+    /// A frame that was begun must be finished, so send zeroes for whatever cannot be read.
+    /// The reader's CRC check then fails that fetch alone.
+    File(FileRange),
+}
+
+impl Payload {
+    /// How many bytes there are.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Buffer(buffer) => buffer.len(),
+            Self::File(range) => range.size(),
+        }
+    }
 }
 
 /// Something that happened on a connection.

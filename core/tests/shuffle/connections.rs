@@ -127,3 +127,48 @@ fn a_restarted_producer_does_not_continue_an_old_channel() {
     assert!(pair.read(&mut reader).is_empty());
     assert!(matches!(reader.failures[0].cause, Cause::ConnectionLost(_)));
 }
+
+#[test]
+fn idle_links_make_room_for_new_ones_on_either_side() {
+    let mut pair = Pair::remote();
+    for number in 0..10 {
+        let other = pair.cluster.start(&number.to_string(), Cluster::config(4));
+        for (from, to) in [(other.clone(), pair.b.clone()), (pair.a.clone(), other)] {
+            send_one(&from, EDGE);
+            let mut reader = gate_on(&to, from.name(), EDGE);
+            pair.cluster.advance(2 * SECOND);
+            assert_eq!(pair.payloads(&mut reader), [b"one"]);
+        }
+    }
+}
+
+#[test]
+fn a_request_that_crosses_the_closing_of_an_idle_link_is_made_again() {
+    let mut single = Cluster::config(4);
+    single.limits.links = 1;
+    let mut pair = Pair::new(single, Cluster::config(4));
+    let c = pair.cluster.start("c", Cluster::config(4));
+    [EDGE, OTHER].into_iter().for_each(|id| send_one(&pair.a, id));
+    let mut first = pair.gate(&[(EDGE, 0)]);
+    assert_eq!(pair.payloads(&mut first), [b"one"]);
+    pair.cluster.advance(2 * SECOND);
+
+    send_one(&c, EDGE);
+    for mut reader in [gate_on(&pair.a, "sim://c", EDGE), gate_on(&pair.b, "sim://a", OTHER)] {
+        pair.cluster.advance(2 * SECOND);
+        assert_eq!(pair.payloads(&mut reader), [b"one"]);
+    }
+}
+
+#[test]
+fn a_node_whose_links_are_all_busy_says_so() {
+    let mut single = Cluster::config(4);
+    single.limits.links = 1;
+    let mut pair = Pair::new(single, Cluster::config(4));
+    let _busy = (pair.partition(EDGE, Route::forward()), pair.gate(&[(EDGE, 0)]));
+    let refused = pair.a.gate(&[Source::new("sim://c", EDGE, 0)], GateOptions::new());
+    assert!(matches!(refused, Err(OpenError::OutOfSlots { table: "links", .. })));
+    let mut reader = gate_on(&pair.cluster.start("c", Cluster::config(4)), "sim://a", OTHER);
+    pair.cluster.advance(61 * SECOND);
+    assert!(pair.failure(&mut reader).unwrap().to_string().contains("as many links as it can"));
+}

@@ -174,3 +174,18 @@ fn a_broadcast_is_written_once_and_outlives_a_consumer() {
         assert!(reader.ended);
     }
 }
+
+#[test]
+fn a_consumer_that_fails_inside_a_broadcast_record_spares_the_others() {
+    for mut pair in Pair::both() {
+        let mut partition = pair.partition(EDGE, Route::broadcast(2));
+        let (mut healthy, failing) = (pair.gate(&[(EDGE, 0)]), pair.gate(&[(EDGE, 1)]));
+        let (bytes, mut pending) = (record(0, 2000), PendingRecord::new(0, 2000));
+        partition.try_write(&mut pending, &bytes[..1000]).unwrap();
+        drop(failing);
+        pair.cluster.settle();
+        partition.try_write(&mut pending, &bytes[1000..]).unwrap();
+        assert_eq!(partition.finish().unwrap_err().channel, 1);
+        assert_eq!(pair.payloads(&mut healthy), [bytes]);
+    }
+}

@@ -13,8 +13,8 @@ use super::lock;
 pub(super) struct Parker {
     woken: AtomicBool,
     thread: Thread,
-    /// Set while the thread sleeps in a seat, where unparking would not reach it.
-    bell: Mutex<Option<Arc<Bell>>>,
+    /// Those that end the thread's sleep in a seat or on a descriptor, where unparking would not.
+    bells: Mutex<Vec<Arc<Bell>>>,
 }
 
 pub(super) struct Local {
@@ -26,8 +26,11 @@ pub(super) struct Local {
 
 impl Local {
     fn new() -> Self {
-        let parker =
-            Parker { woken: false.into(), thread: thread::current(), bell: Mutex::new(None) };
+        let parker = Parker {
+            woken: false.into(),
+            thread: thread::current(),
+            bells: Vec::with_capacity(4).into(),
+        };
         let parker = Arc::new(parker);
         Self { waker: parker.clone().into(), parker, swallowed: Cell::new(false) }
     }
@@ -60,9 +63,7 @@ impl Parker {
     pub(super) fn notify(&self) {
         self.woken.swap(true, Ordering::AcqRel);
         self.nudge();
-        if let Some(bell) = &*lock(&self.bell) {
-            bell.ring();
-        }
+        lock(&self.bells).iter().for_each(|bell| bell.ring());
     }
 
     /// Ends a `park` without saying that the wait is over.
@@ -81,13 +82,18 @@ impl Parker {
         }
     }
 
-    /// Runs `sleep`, which `bell` can end, unless the thread has been woken.
-    pub(super) fn sleep_by(&self, bell: &Arc<Bell>, sleep: impl FnOnce()) {
-        *lock(&self.bell) = Some(bell.clone());
-        if !self.is_woken() && bell.prepare_to_sleep() {
-            sleep();
+    /// Has a wake-up ring `bell`, until [`wake_up`](Self::wake_up). Returns whether to sleep.
+    pub(super) fn prepare_to_sleep_by(&self, bell: &Arc<Bell>) -> bool {
+        let mut bells = lock(&self.bells);
+        if !bells.iter().any(|known| Arc::ptr_eq(known, bell)) {
+            bells.push(bell.clone());
         }
-        *lock(&self.bell) = None;
+        drop(bells);
+        !self.is_woken() && bell.prepare_to_sleep()
+    }
+
+    pub(super) fn wake_up(&self) {
+        lock(&self.bells).clear();
     }
 }
 

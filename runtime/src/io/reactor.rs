@@ -12,7 +12,7 @@ use std::{hint, io, mem};
 use penstock_core::Driver;
 
 use super::bell::Bell;
-use super::parker::{Parker, with_local};
+use super::parker::{Local, Parker, with_local};
 use super::seat::Seat;
 use super::{BoxedTransport, lock};
 
@@ -24,6 +24,9 @@ const SPIN_WITHOUT_YIELDING: Duration = Duration::from_micros(5);
 
 /// How long the keeper leaves the seat to guests after it has seen one.
 const STANDBY: Duration = Duration::from_millis(1);
+
+/// Keeps a flush from doing the I/O of busy threads for ever.
+const TURNS_PER_PUSH: usize = 4096;
 
 pub(crate) struct Reactor {
     seat: Mutex<Seat>,
@@ -117,6 +120,7 @@ impl Reactor {
 
     pub(crate) fn poll(&self, timeout: Duration) {
         with_local(|local| {
+            local.parker.wake_up();
             if let Some(mut sitting) = self.sit_as_guest() {
                 self.turn(&mut sitting.seat);
             }
@@ -132,7 +136,7 @@ impl Reactor {
             return;
         }
         match self.sit_as_guest() {
-            Some(mut sitting) => self.turn(&mut sitting.seat),
+            Some(mut sitting) => self.send_queued(&mut sitting.seat),
             None if self.own_thread => {}
             None => {
                 lock(&self.queue).errand = true;
@@ -144,7 +148,9 @@ impl Reactor {
     pub(crate) fn prepare_wait(&self) -> Option<Duration> {
         // Whoever is in the seat may get up at any time, and would not tell the caller.
         let Some(mut sitting) = self.sit() else { return Some(STANDBY) };
-        if sitting.seat.wait_for_news(Some(Duration::ZERO)) || !self.bell.prepare_to_sleep() {
+        let may_sleep =
+            |local: &Local| !local.swallowed.get() && local.parker.prepare_to_sleep_by(&self.bell);
+        if sitting.seat.wait_for_news(Some(Duration::ZERO)) || !with_local(may_sleep) {
             return Some(Duration::ZERO);
         }
         sitting.seat.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
@@ -173,7 +179,7 @@ impl Reactor {
 
     /// Returns when `parker` is woken or the deadline has passed, doing the I/O meanwhile if it can.
     fn wait(&self, parker: &Arc<Parker>, deadline: Option<Instant>) {
-        let is_over = || parker.is_woken() || deadline.is_some_and(|due| due <= Instant::now());
+        let is_over = || parker.is_woken() || is_due(deadline);
         let helps = self.has_connections.load(Ordering::Relaxed);
         let mut sitting = if helps || !self.own_thread { self.sit_as_guest() } else { None };
         if sitting.is_none() && spin(|| parker.is_woken()) {
@@ -238,7 +244,6 @@ impl Reactor {
     }
 
     fn drive(&self, seat: &mut Seat, parker: &Parker, deadline: Option<Instant>, spins: bool) {
-        let is_due = |due: Option<Instant>| due.is_some_and(|due| due <= Instant::now());
         // Without connections a turn is mostly in vain, and would slow a local shuffle.
         let mut has_work = seat.has_connections() || self.bell.has_rung() || is_due(seat.deadline);
         loop {
@@ -257,11 +262,25 @@ impl Reactor {
             };
             if !(is_due(due) || (spins && spin(has_news))) {
                 let timeout = due.map(|due| due.saturating_duration_since(Instant::now()));
-                parker.sleep_by(&self.bell, || _ = seat.wait_for_news(timeout));
+                if parker.prepare_to_sleep_by(&self.bell) {
+                    seat.wait_for_news(timeout);
+                }
+                parker.wake_up();
             } else if parker.is_woken() {
                 return;
             }
         }
+    }
+
+    /// With no keeper to carry on, this goes as far as the transports and the credit allow.
+    fn send_queued(&self, seat: &mut Seat) {
+        for _ in 0..TURNS_PER_PUSH {
+            self.turn(seat);
+            if self.own_thread || !is_due(seat.deadline) {
+                return;
+            }
+        }
+        self.bell.ring();
     }
 
     fn turn(&self, seat: &mut Seat) {
@@ -308,7 +327,7 @@ impl Reactor {
         {
             queue.errand = false;
             drop(queue);
-            self.turn(&mut seat);
+            self.send_queued(&mut seat);
             drop(seat);
             queue = lock(&self.queue);
         }
@@ -316,6 +335,10 @@ impl Reactor {
         drop(queue);
         guest.iter().chain(self.keeper.get().filter(|_| keeper)).for_each(|parker| parker.nudge());
     }
+}
+
+fn is_due(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|due| due <= Instant::now())
 }
 
 /// Returns whether `is_done` came true within [`SPIN`].

@@ -240,3 +240,51 @@ async fn a_cancelled_emit_writes_nothing_or_fails_its_channel() {
     assert_eq!(read(1).unwrap_err().cause(), Cause::RecordAbandoned);
     assert_eq!(read(0).unwrap().len(), written);
 }
+
+#[test]
+fn a_callers_event_loop_hears_of_local_records_from_any_thread() {
+    bounded(|| {
+        let node = small().caller_driven().start().unwrap();
+        let (mut poll, mut events) = (mio::Poll::new().unwrap(), mio::Events::with_capacity(1));
+        let source = &mut SourceFd(&node.as_raw_fd());
+        poll.registry().register(source, mio::Token(0), mio::Interest::READABLE).unwrap();
+        let options = PartitionOptions::new().flush(Flush::EachRecord);
+        let mut writer = node.writer_with(EDGE, Route::forward(), options).unwrap();
+        let mut gate = node.gate([(LOCAL, EDGE)], 0).unwrap();
+        node.poll(Duration::ZERO);
+
+        assert!(gate.try_next_record().unwrap().is_pending());
+        writer.try_emit(b"this thread").unwrap();
+        assert_eq!(node.prepare_wait(), Some(Duration::ZERO));
+        assert!(gate.try_next_record().unwrap().is_ready());
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                thread::sleep(Duration::from_millis(50));
+                writer.try_emit(b"another").unwrap();
+            });
+            while gate.try_next_record().unwrap().is_pending() {
+                poll.poll(&mut events, node.prepare_wait()).unwrap();
+                node.poll(Duration::ZERO);
+            }
+        });
+    });
+}
+
+#[test]
+fn a_caller_driven_node_sends_every_flush_and_acknowledgement_without_a_poll() {
+    bounded(|| {
+        let a = Node::builder().caller_driven().listen(LOOPBACK).start().unwrap();
+        let b = Node::builder().caller_driven().start().unwrap();
+        let mut writer = a.writer(EDGE, Route::rebalance(200)).unwrap();
+        let sources: Vec<_> = (0..200).map(|index| Source::new(a.url(), EDGE, index)).collect();
+        let mut gate = b.gate_with(&sources, GateOptions::new().manual_acknowledgement()).unwrap();
+        while a.usage().requests < 200 {
+            [&a, &b].into_iter().for_each(|node| node.poll(Duration::ZERO));
+        }
+        (0..200).for_each(|_| writer.emit(b"x").unwrap());
+        let mut delivery = writer.finish().unwrap();
+        assert_eq!(std::iter::from_fn(|| gate.next_record().unwrap().map(drop)).count(), 200);
+        gate.acknowledge().unwrap();
+        delivery.wait().unwrap();
+    });
+}

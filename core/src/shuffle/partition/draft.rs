@@ -66,6 +66,17 @@ impl Draft<'_> {
         true
     }
 
+    /// Cuts the record to `len` bytes, or fills it up with zeroes. Returns false, and does
+    /// nothing, if they do not fit.
+    #[must_use]
+    pub fn resize(&mut self, len: usize) -> bool {
+        let payload = &mut self.spare.bytes_mut()[self.header.size()..][..self.capacity];
+        let Some(record) = payload.get_mut(..len) else { return false };
+        record[self.len.min(len)..].fill(0);
+        self.len = len;
+        true
+    }
+
     /// What has been appended, which may still be changed.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         &mut self.spare.bytes_mut()[self.header.size()..][..self.len]
@@ -78,6 +89,12 @@ impl Draft<'_> {
         if self.backing.flush_each_record {
             self.backing.flush(self.lane);
         }
+    }
+}
+
+impl AsMut<[u8]> for Draft<'_> {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self.bytes_mut()
     }
 }
 

@@ -1,18 +1,30 @@
 //! One input of a gate, and what local and remote ones have in common.
 
 use super::credit::RemoteChannel;
-use super::{Gate, Owner, State, Subpartition, View, Waiter, saturate};
+use super::{Asked, Gate, Owner, State, Subpartition, View, Waiter, saturate};
 use crate::memory::{Id, Slice};
 use crate::shuffle::framing::Decoder;
 use crate::shuffle::{Cause, PartitionId, Source};
 
 pub(crate) struct Channel {
     pub(super) gate: Id<Gate>,
-    pub(super) partition: PartitionId,
-    pub(super) subpartition: u32,
+    pub(super) wanted: Wanted,
     pub(super) phase: Phase,
     pub(super) decoder: Decoder,
     pub(super) upstream: Upstream,
+}
+
+/// What a channel reads.
+#[derive(Clone, Copy)]
+pub(in crate::shuffle) enum Wanted {
+    Subpartition(PartitionId, u32),
+    Fetch(Id<Asked>),
+}
+
+impl From<&Source<'_>> for Wanted {
+    fn from(source: &Source<'_>) -> Self {
+        Self::Subpartition(source.partition, saturate(source.subpartition))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -30,15 +42,8 @@ pub(super) enum Upstream {
 }
 
 impl Channel {
-    pub(super) fn new(gate: Id<Gate>, source: &Source<'_>, upstream: Upstream) -> Self {
-        Self {
-            gate,
-            partition: source.partition,
-            subpartition: saturate(source.subpartition),
-            phase: Phase::Open,
-            decoder: Decoder::default(),
-            upstream,
-        }
+    pub(super) fn new(gate: Id<Gate>, wanted: Wanted, upstream: Upstream) -> Self {
+        Self { gate, wanted, phase: Phase::Open, decoder: Decoder::default(), upstream }
     }
 
     pub(super) fn is_settled(&self) -> bool {

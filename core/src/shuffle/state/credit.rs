@@ -6,7 +6,7 @@
 use core::mem;
 
 use super::channel::{Phase, Upstream};
-use super::{Channel, Gate, Message, Peer, State, Violation};
+use super::{Asked, Channel, Gate, Message, Peer, State, Violation, Wanted};
 use crate::memory::{BufferBuilder, Id, SegmentQueue};
 use crate::shuffle::Cause;
 use crate::text::Detail;
@@ -44,6 +44,10 @@ impl RemoteChannel {
             queue: SegmentQueue::default(),
             ended: false,
         }
+    }
+
+    pub(super) fn is_unanswered(&self) -> bool {
+        self.sequence == 0 && !self.ended
     }
 
     fn wire_name(&self, id: Id<Channel>) -> u64 {
@@ -143,7 +147,7 @@ impl State {
 
     /// What a scheduled channel has to say, if anything.
     pub(super) fn channel_message(&mut self, id: Id<Channel>) -> Option<Message> {
-        let Channel { gate, partition, subpartition, phase, .. } = self.channels[id];
+        let Channel { gate, wanted, phase, .. } = self.channels[id];
         let remote = self.channels[id].remote_mut();
         let (channel, credit) = (remote.wire_name(id), mem::take(&mut remote.unannounced));
         if !mem::replace(&mut remote.requested, true) {
@@ -152,7 +156,15 @@ impl State {
                 self.schedule_channel(id);
             }
             let wait = self.gates[gate].options.partition_timeout;
-            return Some(Message::Request { channel, partition, subpartition, credit, wait });
+            return Some(match wanted {
+                Wanted::Subpartition(partition, subpartition) => {
+                    Message::Request { channel, partition, subpartition, credit, wait }
+                }
+                Wanted::Fetch(asked) => {
+                    let Asked { log, request, .. } = self.fetches[asked];
+                    Message::Fetch { channel, credit, log, request }
+                }
+            });
         }
         let Phase::Settled(outcome) = phase else {
             return (credit > 0).then_some(Message::Credit { channel, credit });
@@ -181,8 +193,15 @@ impl State {
     pub(super) fn detach_from_peer(&mut self, id: Id<Channel>) {
         if let Some(peer) = self.channels[id].remote_mut().peer.take() {
             self.asking_chain.remove(&mut self.peers[peer].asking, id);
+            self.peers[peer].users -= 1;
             self.gates[self.channels[id].gate].attached -= 1;
         }
+    }
+
+    pub(super) fn ask_again(&mut self, id: Id<Channel>) {
+        let remote = self.channels[id].remote_mut();
+        (remote.requested, remote.unannounced) = (false, remote.credit);
+        self.schedule_channel(id);
     }
 
     fn wants_credit(&self, id: Id<Channel>) -> bool {

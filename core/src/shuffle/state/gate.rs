@@ -3,10 +3,10 @@
 use super::channel::{Phase, Upstream};
 use super::credit::RemoteChannel;
 use super::view::Consumer;
-use super::{Channel, Owner, Standing, State, Waiter, out_of_slots, saturate};
+use super::{Channel, Owner, Standing, State, Waiter, Wanted, out_of_slots, saturate};
 use crate::memory::{Id, List, Run, Slice, Terms};
 use crate::shuffle::framing::Decoder;
-use crate::shuffle::{Cause, ChannelError, GateOptions, OpenError, ReadError, Source};
+use crate::shuffle::{Cause, ChannelError, GateOptions, OpenError, ReadError};
 use crate::text::Detail;
 
 pub(crate) struct Gate {
@@ -47,18 +47,18 @@ pub(in crate::shuffle) enum Next {
 }
 
 impl State {
-    pub(in crate::shuffle) fn open_gate(
+    pub(in crate::shuffle) fn open_gate<'a>(
         &mut self,
-        sources: &[Source<'_>],
+        sources: impl ExactSizeIterator<Item = (&'a str, Wanted)> + Clone,
         is_local: impl Fn(&str) -> bool,
         options: GateOptions,
     ) -> Result<Id<Gate>, OpenError> {
         self.check_open()?;
-        let remote_sources = || sources.iter().filter(|source| !is_local(source.node));
+        let remote_sources = || sources.clone().filter(|(node, _)| !is_local(node));
         self.check_guarantee(remote_sources().count(), options.exclusive)?;
         let slot = self.gates.vacancy().ok_or(out_of_slots("gates", 1, 0))?;
         // If opening fails after this, the driver finds these peers unwanted and frees them.
-        remote_sources().try_for_each(|source| self.want_peer(source.node).map(drop))?;
+        remote_sources().try_for_each(|(node, _)| self.want_peer(node).map(drop))?;
         let run = self.channel_runs.take(saturate(sources.len()));
         let run = run.map_err(|longest| out_of_slots("channels", sources.len(), longest))?;
 
@@ -80,27 +80,33 @@ impl State {
         let terms = Terms { guarantee: options.exclusive, cap: u32::MAX, floating };
         self.pool.ledger.open_budget(self.budget(Owner::Gate(slot)), terms);
         // Every guarantee is set aside before any channel can borrow.
-        for (id, source) in self.gates[slot].channels().zip(sources) {
-            let upstream = if is_local(source.node) {
+        for (id, (node, wanted)) in self.gates[slot].channels().zip(sources) {
+            let upstream = if is_local(node) {
                 Upstream::Local(None)
             } else {
                 let (account, budget) = (self.channel_account(id), self.budget(Owner::Gate(slot)));
                 self.pool.ledger.open_account(account, budget);
                 self.gates[slot].attached += 1;
-                let peer = self.want_peer(source.node).expect("found or added above");
+                let peer = self.want_peer(node).expect("found or added above");
+                self.peers[peer].users += 1;
                 Upstream::Remote(RemoteChannel::new(peer, self.next_serial()))
             };
-            self.channels.set(id, Some(Channel::new(slot, source, upstream)));
+            self.channels.set(id, Some(Channel::new(slot, wanted, upstream)));
         }
         self.gates[slot].channels().for_each(|id| self.request(id));
         Ok(slot)
     }
 
     fn request(&mut self, id: Id<Channel>) {
-        let Channel { gate, partition, subpartition, ref upstream, .. } = self.channels[id];
-        if let Upstream::Remote(_) = upstream {
+        let Channel {
+            gate,
+            wanted: Wanted::Subpartition(partition, subpartition),
+            upstream: Upstream::Local(_),
+            ..
+        } = self.channels[id]
+        else {
             return self.grant_credit(id);
-        }
+        };
         let wait = self.gates[gate].options.partition_timeout;
         let view = self.open_view(Consumer::Local(id), partition, subpartition, wait);
         self.channels[id].upstream = Upstream::Local(Some(view));
@@ -231,7 +237,12 @@ impl State {
     pub(super) fn retire_gate(&mut self, slot: Id<Gate>) {
         if self.gates[slot].standing.handles == 0 && self.gates[slot].attached == 0 {
             let gate = self.gates.remove(slot);
-            gate.channels().for_each(|channel| self.channels.set(channel, None));
+            for channel in gate.channels() {
+                if let Wanted::Fetch(asked) = self.channels[channel].wanted {
+                    self.fetches.remove(asked);
+                }
+                self.channels.set(channel, None);
+            }
             self.channel_runs.give_back(gate.run);
         }
     }

@@ -3,20 +3,24 @@
 use core::time::Duration;
 
 use super::view::{Consumer, RemoteConsumer};
-use super::{Peer, State};
+use super::{Peer, State, Wanted};
+use crate::log::{FetchInfo, FetchRequest};
 use crate::memory::{BufferBuilder, Id, Slice};
-use crate::shuffle::{Cause, PartitionId};
+use crate::shuffle::{Cause, LogName, PartitionId};
 
 /// `channel` is always the consumer's name for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "there is no heap to box it on")]
 pub(crate) enum Message {
     // From the consumer.
     Request { channel: u64, partition: PartitionId, subpartition: u32, credit: u32, wait: Duration },
+    Fetch { channel: u64, credit: u32, log: LogName, request: FetchRequest },
     Credit { channel: u64, credit: u32 },
     Acknowledge { channel: u64 },
     Cancel { channel: u64, cause: Cause },
 
     // From the producer. Only `Data` has a payload and needs credit.
+    Answer { channel: u64, info: FetchInfo },
     Data { channel: u64, sequence: u32, backlog: u32, skip: u8 },
     End { channel: u64, sequence: u32 },
     Fail { channel: u64, cause: Cause },
@@ -28,12 +32,22 @@ pub(crate) struct Violation(pub(crate) &'static str);
 
 impl State {
     /// The next thing to send to `peer`. Consumers' messages go first, since they free the other
-    /// side to send; producers then take turns, one buffer each.
-    pub(crate) fn next_message(&mut self, peer: Id<Peer>) -> Option<(Message, Option<Slice>)> {
+    /// side to send; producers then take turns, one buffer each. A fetch has a long head, and is held
+    /// back unless one `long_fits`.
+    pub(crate) fn next_message(
+        &mut self,
+        peer: Id<Peer>,
+        long_fits: bool,
+    ) -> Option<(Message, Option<Slice>)> {
         if let Some(channel) = self.peers[peer].refused.pop_front() {
             return Some((Message::Fail { channel, cause: Cause::TooManyRequests }, None));
         }
-        while let Some(channel) = self.asking_chain.pop_front(&mut self.peers[peer].asking) {
+        while let Some(channel) = self.peers[peer].asking.front() {
+            if !long_fits && matches!(self.channels[channel].wanted, Wanted::Fetch(_)) {
+                self.mark_busy(peer);
+                return None;
+            }
+            self.asking_chain.remove(&mut self.peers[peer].asking, channel);
             if let Some(message) = self.channel_message(channel) {
                 return Some((message, None));
             }
@@ -49,7 +63,7 @@ impl State {
     pub(crate) fn handle_message(
         &mut self,
         peer: Id<Peer>,
-        message: Message,
+        message: &Message,
         mut payload: Option<BufferBuilder>,
     ) -> Result<(), Violation> {
         let handled = self.dispatch(peer, message, &mut payload);
@@ -63,10 +77,10 @@ impl State {
     fn dispatch(
         &mut self,
         peer: Id<Peer>,
-        message: Message,
+        message: &Message,
         payload: &mut Option<BufferBuilder>,
     ) -> Result<(), Violation> {
-        match message {
+        match *message {
             Message::Request { channel, partition, subpartition, credit, wait } => {
                 if self.find_view(peer, channel).is_some() {
                     return Err(Violation("a channel was requested twice"));
@@ -78,6 +92,12 @@ impl State {
                     Consumer::Remote(RemoteConsumer { peer, channel, credit, sequence: 0 });
                 let view = self.open_view(consumer, partition, subpartition, wait);
                 self.attach_view(view);
+            }
+            Message::Fetch { .. } => unreachable!("the driver serves fetches"),
+            Message::Answer { channel, info } => {
+                if let Some(id) = self.find_channel(peer, channel) {
+                    self.receive_answer(id, info)?;
+                }
             }
             Message::Credit { channel, credit } => {
                 if let Some(view) = self.find_view(peer, channel) {

@@ -11,6 +11,7 @@
 mod accounts;
 mod channel;
 mod credit;
+mod fetch;
 mod gate;
 mod message;
 mod partition;
@@ -21,19 +22,22 @@ mod view;
 mod wakers;
 
 pub(super) use channel::Channel;
+use channel::Wanted;
+use fetch::Asked;
 pub(crate) use gate::Gate;
 pub(super) use gate::Next;
 pub(crate) use message::{Message, Violation};
 pub(crate) use partition::Partition;
 pub(super) use partition::{Lane, OpenedPartition};
-pub(crate) use peer::Peer;
+pub(crate) use peer::{Peer, peer_count};
 use subpartition::Subpartition;
 use timers::Timers;
 use view::View;
+pub(crate) use view::channel_digest;
 pub(crate) use wakers::Waiter;
 use wakers::Wakers;
 
-use super::{Cause, ChannelError, Limits, OpenError, PartitionId, Usage};
+use super::{Attempt, Cause, ChannelError, Limits, OpenError, PartitionId, Usage};
 use crate::memory::{Carver, Chain, Id, List, Lookup, Pool, Runs, Slots, Sparse};
 
 /// What handles and watches are counted on.
@@ -104,6 +108,7 @@ pub(crate) struct State {
     ready_chain: Chain<Channel>,
     starved_chain: Chain<Channel>,
     asking_chain: Chain<Channel>,
+    fetches: Slots<Asked>,
 
     peers: Slots<Peer>,
     peers_by_name: Lookup<Peer>,
@@ -121,7 +126,7 @@ impl State {
     /// One term for each table that `new` carves, in the same order.
     pub(super) const fn table_bytes(limits: &Limits) -> u64 {
         let Limits { partitions, subpartitions, gates, channels, links, .. } = *limits;
-        let views = view_count(limits);
+        let (views, peers) = (view_count(limits), peer_count(links));
         Pool::table_bytes(accounts::pool_shape(limits))
             + Wakers::bytes(limits)
             + Slots::<Partition>::bytes(partitions)
@@ -136,14 +141,15 @@ impl State {
             + Sparse::<Channel>::bytes(channels)
             + Runs::<()>::bytes(channels, gates)
             + 3 * Chain::<Channel>::bytes(channels)
-            + Slots::<Peer>::bytes(links)
-            + Lookup::<Peer>::bytes(links)
-            + Chain::<Peer>::bytes(links)
+            + Slots::<Asked>::bytes(limits.fetches)
+            + Slots::<Peer>::bytes(peers)
+            + Lookup::<Peer>::bytes(peers)
+            + Chain::<Peer>::bytes(peers)
     }
 
     pub(super) fn new(carver: &mut Carver, limits: Limits) -> Self {
         let Limits { partitions, subpartitions, gates, channels, links, .. } = limits;
-        let views = view_count(&limits);
+        let (views, peers) = (view_count(&limits), peer_count(links));
         let mut state = Self {
             limits,
             pool: Pool::new(carver, accounts::pool_shape(&limits)),
@@ -171,10 +177,11 @@ impl State {
             ready_chain: Chain::new(carver, channels),
             starved_chain: Chain::new(carver, channels),
             asking_chain: Chain::new(carver, channels),
-            peers: Slots::new(carver, links),
-            peers_by_name: Lookup::new(carver, links),
+            fetches: Slots::new(carver, limits.fetches),
+            peers: Slots::new(carver, peers),
+            peers_by_name: Lookup::new(carver, peers),
             busy_peers: List::default(),
-            busy_chain: Chain::new(carver, links),
+            busy_chain: Chain::new(carver, peers),
         };
         state.open_link_accounts();
         state
@@ -194,8 +201,9 @@ impl State {
         }
     }
 
-    /// Fails every partition, channel and waiting request whose partition is `doomed`.
-    pub(super) fn fail_all(&mut self, doomed: impl Fn(&PartitionId) -> bool, cause: Cause) {
+    /// Fails every partition, channel and waiting request of `attempt`, or all that there are.
+    pub(super) fn fail_all(&mut self, attempt: Option<Attempt>, cause: Cause) {
+        let doomed = |id: &PartitionId| attempt.is_none_or(|attempt| id.attempt == attempt);
         for slot in self.partitions.ids() {
             if self.partitions.get(slot).is_some_and(|partition| doomed(&partition.id)) {
                 self.fail_partition(slot, cause);
@@ -203,13 +211,16 @@ impl State {
         }
         for slot in self.gates.ids() {
             for channel in self.gates.get(slot).map(Gate::channels).into_iter().flatten() {
-                if doomed(&self.channels[channel].partition) {
+                if match &self.channels[channel].wanted {
+                    Wanted::Subpartition(partition, _) => doomed(partition),
+                    Wanted::Fetch(_) => attempt.is_none(),
+                } {
                     self.settle_channel(channel, Err(cause));
                 }
             }
         }
         for view in self.views.ids() {
-            if self.views.get(view).and_then(View::awaited).is_some_and(&doomed) {
+            if self.views.get(view).and_then(View::awaited).is_some_and(doomed) {
                 self.fail_view(view, cause);
             }
         }
@@ -218,7 +229,7 @@ impl State {
     /// Fails everything, and opens nothing more.
     pub(crate) fn close(&mut self) {
         self.closed = true;
-        self.fail_all(|_| true, Cause::NodeClosed);
+        self.fail_all(None, Cause::NodeClosed);
     }
 
     /// Returns false if `owner` has a watch already.

@@ -141,7 +141,11 @@ impl State {
         len: usize,
     ) -> Result<(), EmitError> {
         self.seal_lane(slot, index, lane);
-        self.check_lane(slot, index)?;
+        // Giving up in mid-record would fail the consumers of a broadcast that are left.
+        let Partition { broadcast, standing, .. } = &self.partitions[slot];
+        if !(matches!(lane, Lane::MidRecord(_)) && *broadcast && standing.unsettled > 0) {
+            self.check_lane(slot, index)?;
+        }
         let account = self.subpartition_account(self.partitions[slot].first_of(index));
         let Some(mut builder) = self.pool.take(account) else {
             let partition = &self.partitions[slot];

@@ -14,6 +14,8 @@ pub(crate) struct Peer {
     linked: bool,
     /// Stays wanted when no channel needs it.
     pinned: bool,
+    /// Channels, in either direction, that are on its link or wait for one.
+    pub(super) users: u32,
     pub(super) segment_size: u32,
     /// Our channels that have something to ask of it. Until it is linked, that is all of them.
     pub(super) asking: List<Channel>,
@@ -23,13 +25,20 @@ pub(crate) struct Peer {
     pub(super) refused: heapless::Deque<u64, 32>,
 }
 
+/// As many again as there are links, for those that wait while idle ones are closed.
+pub(crate) const fn peer_count(links: u32) -> u32 {
+    links.saturating_mul(2)
+}
+
 impl State {
     /// The newest peer of that name, preferring one that is linked. Adds one if there is none.
     pub(super) fn want_peer(&mut self, name: &str) -> Result<Id<Peer>, OpenError> {
         let name = NodeName::new(name).filter(|_| !name.is_empty());
         let name = name.ok_or(OpenError::Invalid("a node's name must be from 1 to 255 bytes"))?;
         let known = self.find_peer(&name, true).or_else(|| self.find_peer(&name, false));
-        let id = known.or_else(|| self.add_peer(name)).ok_or(out_of_slots("links", 1, 0))?;
+        let id = known
+            .or_else(|| self.has_room_for_link().then(|| self.add_peer(name))?)
+            .ok_or(out_of_slots("links", 1, 0))?;
         self.mark_busy(id);
         Ok(id)
     }
@@ -39,6 +48,11 @@ impl State {
         let id = self.want_peer(name)?;
         self.peers[id].pinned = true;
         Ok(())
+    }
+
+    /// Whether the peer has a link that could be closed without failing anything.
+    pub(crate) fn is_idle(&self, id: Id<Peer>) -> bool {
+        self.peers.get(id).is_some_and(|peer| peer.linked && peer.users == 0 && !peer.pinned)
     }
 
     pub(crate) fn peer_name(&self, id: Id<Peer>) -> NodeName {
@@ -101,6 +115,9 @@ impl State {
             // Everything has arrived, so the reader can still finish.
             self.detach_from_peer(id);
             self.retire_gate(gate);
+        } else if cause == Cause::Idle && !channel.is_settled() && remote.is_unanswered() {
+            // The peer had no channel of ours, so this one's request has yet to be heard.
+            self.ask_again(id);
         } else if remote.requested || channel.is_settled() {
             self.lose_producer(id, cause);
         }
@@ -149,10 +166,15 @@ impl State {
         }
     }
 
-    pub(super) fn refuse(&mut self, id: Id<Peer>, channel: u64) -> Result<(), Violation> {
+    pub(crate) fn refuse(&mut self, id: Id<Peer>, channel: u64) -> Result<(), Violation> {
         self.mark_busy(id);
         let queued = self.peers[id].refused.push_back(channel);
         queued.map_err(|_| Violation("far more channels were requested than this node can serve"))
+    }
+
+    fn has_room_for_link(&self) -> bool {
+        let idle = || self.peers.ids().filter(|&id| self.is_idle(id)).count() as u32;
+        self.peers.used() < self.limits.links || self.peers.used() - idle() < self.limits.links
     }
 
     fn find_peer(&self, name: &NodeName, linked: bool) -> Option<Id<Peer>> {
@@ -167,6 +189,7 @@ impl State {
             name,
             linked: false,
             pinned: false,
+            users: 0,
             segment_size: 0,
             asking: List::default(),
             sending: List::default(),

@@ -86,7 +86,7 @@ impl View {
     }
 }
 
-fn digest(peer: Id<Peer>, channel: u64) -> u32 {
+pub(crate) fn channel_digest(peer: Id<Peer>, channel: u64) -> u32 {
     hash(&[&peer.get().to_le_bytes(), &channel.to_le_bytes()])
 }
 
@@ -103,7 +103,8 @@ impl State {
         let id = self.views.insert(View { consumer, phase });
         if let Consumer::Remote(remote) = consumer {
             self.remote_view_count += 1;
-            self.remote_views_by_channel.insert(digest(remote.peer, remote.channel), id);
+            self.peers[remote.peer].users += 1;
+            self.remote_views_by_channel.insert(channel_digest(remote.peer, remote.channel), id);
         }
         id
     }
@@ -135,7 +136,7 @@ impl State {
     }
 
     pub(super) fn find_view(&self, peer: Id<Peer>, channel: u64) -> Option<Id<View>> {
-        self.remote_views_by_channel.candidates(digest(peer, channel)).find(|&id| {
+        self.remote_views_by_channel.candidates(channel_digest(peer, channel)).find(|&id| {
             matches!(self.views[id].consumer, Consumer::Remote(remote)
                 if (remote.peer, remote.channel) == (peer, channel))
         })
@@ -266,7 +267,8 @@ impl State {
     fn remove_view(&mut self, id: Id<View>) {
         if let Consumer::Remote(remote) = self.views.remove(id).consumer {
             self.remote_view_count -= 1;
-            self.remote_views_by_channel.remove(digest(remote.peer, remote.channel), id);
+            self.peers[remote.peer].users -= 1;
+            self.remote_views_by_channel.remove(channel_digest(remote.peer, remote.channel), id);
             self.sending_chain.remove(&mut self.peers[remote.peer].sending, id);
         }
     }

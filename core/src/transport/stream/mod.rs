@@ -24,6 +24,7 @@ use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{Event, Payload, ReceiveBuffer, TransportError};
+use crate::log::FileRange;
 
 const MAGIC: u8 = 0xB5;
 const MANIFEST_MAX: usize = 512;
@@ -57,6 +58,21 @@ pub trait ByteStream {
 
     /// Writes from the slices in order, and returns how many bytes were taken.
     fn write(&mut self, slices: &[&[u8]]) -> Poll<Result<usize, TransportError>>;
+
+    /// Writes the first bytes of `range`, and returns how many were taken. By default they are
+    /// copied through 256 bytes of stack.
+    fn write_file(&mut self, range: &FileRange) -> Poll<Result<usize, TransportError>> {
+        self.write(&[copy_or_pad(range, &mut [0; 256])])
+    }
+}
+
+/// As many of the first bytes of `range` as fit `buffer`, or zeroes if they cannot be read.
+pub fn copy_or_pad<'a>(range: &FileRange, buffer: &'a mut [u8]) -> &'a [u8] {
+    let len = buffer.len().min(range.size());
+    if range.read(buffer).is_err() {
+        buffer.fill(0);
+    }
+    &buffer[..len]
 }
 
 /// One connection of a [`Transport`](super::Transport) whose wire is a [`ByteStream`].
@@ -104,7 +120,7 @@ impl Framer {
     /// Unless [`can_send`](Self::can_send) allows it.
     pub fn send(&mut self, head: &[u8], payload: Option<Payload>) {
         assert!(self.can_send(head.len()), "a frame was sent without room for it");
-        self.sender.push(head, payload.map(|Payload::Buffer(buffer)| buffer));
+        self.sender.push(head, payload);
     }
 
     /// Writes as much as the stream takes. [`poll`](Self::poll) writes the rest, or reports the error.

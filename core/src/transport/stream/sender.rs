@@ -6,15 +6,14 @@ use heapless::{Deque, Vec};
 use zerocopy::IntoBytes;
 
 use super::{ByteStream, Entry, FRONT_MAX, MAGIC, PAYLOADS_MAX, Preamble, SLICES_MAX};
-use crate::memory::Buffer;
-use crate::transport::TransportError;
+use crate::transport::{Payload, TransportError};
 
 pub(super) struct Sender {
     /// The preamble and the manifest.
     front: [u8; FRONT_MAX],
     front_len: usize,
     front_written: usize,
-    payloads: Deque<Buffer, PAYLOADS_MAX>,
+    payloads: Deque<Payload, PAYLOADS_MAX>,
     /// How much of the first payload has been written.
     payload_written: usize,
     /// Once a train has begun to leave, nothing can join it.
@@ -44,14 +43,21 @@ impl Sender {
         !self.departing && !self.payloads.is_full() && size_of::<Entry>() + head_len <= room
     }
 
-    pub(super) fn push(&mut self, head: &[u8], payload: Option<Buffer>) {
-        let payload_len = payload.as_ref().map_or(0, |buffer| buffer.len() as u32);
+    pub(super) fn push(&mut self, head: &[u8], payload: Option<Payload>) {
+        let payload_len = payload.as_ref().map_or(0, |payload| payload.size() as u32);
         let entry = Entry { head_len: (head.len() as u16).into(), payload_len: payload_len.into() };
         for part in [entry.as_bytes(), head] {
             self.front[self.front_len..][..part.len()].copy_from_slice(part);
             self.front_len += part.len();
         }
-        self.payloads.extend(payload.filter(|buffer| !buffer.is_empty()));
+        // The frames of one fetch leave in one system call.
+        if let (Some(Payload::File(last)), Some(Payload::File(next))) =
+            (self.payloads.back_mut(), &payload)
+            && last.absorb(next)
+        {
+            return;
+        }
+        self.payloads.extend(payload.filter(|payload| payload.size() > 0));
     }
 
     pub(super) fn write(
@@ -66,7 +72,14 @@ impl Sender {
             self.departing = true;
         }
         while self.departing {
-            let written = ready!(stream.write(&self.unwritten()))?;
+            let written = match self.payloads.front() {
+                Some(Payload::File(range)) if self.front_written == self.front_len => {
+                    let mut rest = range.clone();
+                    rest.advance(self.payload_written);
+                    ready!(stream.write_file(&rest))?
+                }
+                _ => ready!(stream.write(&self.unwritten()))?,
+            };
             if written == 0 {
                 return Poll::Ready(Err(TransportError::new("the stream takes no more bytes")));
             }
@@ -75,10 +88,14 @@ impl Sender {
         Poll::Ready(Ok(()))
     }
 
+    /// What can be written before the next file range.
     fn unwritten(&self) -> Vec<&[u8], SLICES_MAX> {
         let front = &self.front[self.front_written..self.front_len];
         let mut skip = self.payload_written;
-        let payloads = self.payloads.iter().map(|buffer| &buffer[core::mem::take(&mut skip)..]);
+        let payloads = self.payloads.iter().map_while(|payload| match payload {
+            Payload::Buffer(buffer) => Some(&buffer[core::mem::take(&mut skip)..]),
+            Payload::File(_) => None,
+        });
         core::iter::once(front).filter(|front| !front.is_empty()).chain(payloads).collect()
     }
 
@@ -86,7 +103,7 @@ impl Sender {
         let of_front = written.min(self.front_len - self.front_written);
         self.front_written += of_front;
         self.payload_written += written - of_front;
-        while let Some(len) = self.payloads.front().map(|buffer| buffer.len())
+        while let Some(len) = self.payloads.front().map(Payload::size)
             && len <= self.payload_written
         {
             self.payload_written -= len;

@@ -1,0 +1,186 @@
+//! The front of a batch, which is all that a scan of a log reads.
+
+use zerocopy::big_endian::{I16, I32, I64, U16, U32};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use super::BatchError::Malformed;
+use super::{BatchError, Compression, NO_TIMESTAMP, legacy};
+
+/// Every format has the offset, the length and the magic in the same places.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+pub(super) struct Fields {
+    pub(super) base_offset: I64,
+    /// Of everything after this field.
+    pub(super) length: I32,
+    pub(super) leader_epoch: I32,
+    pub(super) magic: u8,
+    /// Of everything after this field.
+    pub(super) crc: U32,
+    pub(super) attributes: U16,
+    pub(super) last_offset_delta: I32,
+    pub(super) base_timestamp: I64,
+    pub(super) max_timestamp: I64,
+    pub(super) producer_id: I64,
+    pub(super) producer_epoch: I16,
+    pub(super) base_sequence: I32,
+    pub(super) count: I32,
+}
+
+pub(super) const UNCOUNTED: usize = 12;
+pub(super) const MAGIC_AT: usize = 16;
+pub(super) const CHECKED_FROM: usize = 21;
+
+pub(super) const LOG_APPEND_TIME: u16 = 0x08;
+pub(super) const TRANSACTIONAL: u16 = 0x10;
+pub(super) const CONTROL: u16 = 0x20;
+
+impl Fields {
+    /// An empty batch of no producer.
+    pub(super) fn new() -> Self {
+        Self {
+            magic: 2,
+            base_timestamp: NO_TIMESTAMP.into(),
+            max_timestamp: NO_TIMESTAMP.into(),
+            producer_id: (-1).into(),
+            producer_epoch: (-1).into(),
+            base_sequence: (-1).into(),
+            ..Self::new_zeroed()
+        }
+    }
+}
+
+/// Who wrote a batch, if that was an idempotent or transactional producer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Producer {
+    /// The producer's id.
+    pub id: i64,
+    /// Raised when the producer is restarted.
+    pub epoch: i16,
+    /// The sequence number of the batch's first record.
+    pub sequence: i32,
+}
+
+/// What a batch says about itself. No CRC has vouched for it unless it came from a
+/// [`Batch`](super::Batch).
+///
+/// A message of magic 0 or 1 counts as a batch of one record at its last offset, even if it is a
+/// compressed set of several.
+#[derive(Clone, Copy, Debug)]
+pub struct BatchHeader(pub(super) Fields);
+
+impl BatchHeader {
+    /// The size of a magic 2 header. Older ones are shorter.
+    pub const SIZE: usize = size_of::<Fields>();
+
+    /// Reads the header at the start of `bytes`. `None` means that they end before it does.
+    #[inline]
+    pub fn parse(bytes: &[u8]) -> Result<Option<Self>, BatchError> {
+        let (fields, size_min) = match bytes.get(MAGIC_AT) {
+            None => return Ok(None),
+            Some(2) => (Fields::read_from_prefix(bytes).ok().map(|(fields, _)| fields), Self::SIZE),
+            Some(&magic @ (0 | 1)) => (legacy::fields(bytes), legacy::size_min(magic)),
+            Some(_) => return Err(Malformed("an unknown magic byte")),
+        };
+        let Some(fields) = fields else { return Ok(None) };
+        let (base, delta) = (fields.base_offset.get(), fields.last_offset_delta.get());
+        if fields.length.get() < (size_min - UNCOUNTED) as i32 {
+            return Err(Malformed("a length shorter than the header"));
+        }
+        if base < 0 || delta < 0 || base.checked_add(i64::from(delta) + 1).is_none() {
+            return Err(Malformed("an impossible offset"));
+        }
+        Compression::from_attributes(fields.attributes.get())?;
+        Ok(Some(Self(fields)))
+    }
+
+    /// The size of the whole batch.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.length.get() as usize + UNCOUNTED
+    }
+
+    /// The format: 0, 1 or 2.
+    pub fn magic(&self) -> u8 {
+        self.0.magic
+    }
+
+    /// The first offset that the batch covers. Compaction may have removed that record.
+    #[inline]
+    pub fn base_offset(&self) -> u64 {
+        self.0.base_offset.get().cast_unsigned()
+    }
+
+    /// The last offset that the batch covers. Compaction may have removed that record.
+    #[inline]
+    pub fn last_offset(&self) -> u64 {
+        self.base_offset() + self.0.last_offset_delta.get() as u64
+    }
+
+    /// Where to read on from.
+    #[inline]
+    pub fn next_offset(&self) -> u64 {
+        self.last_offset() + 1
+    }
+
+    /// How many records the batch claims to hold.
+    pub fn count(&self) -> u32 {
+        self.0.count.get().cast_unsigned()
+    }
+
+    /// The latest timestamp of any record, in milliseconds, or [`NO_TIMESTAMP`].
+    pub fn max_timestamp(&self) -> i64 {
+        self.0.max_timestamp.get()
+    }
+
+    /// How the records are compressed.
+    pub fn compression(&self) -> Compression {
+        Compression::from_attributes(self.0.attributes.get()).unwrap_or_default()
+    }
+
+    /// Whether every record has the time at which the log took the batch.
+    pub fn is_log_append_time(&self) -> bool {
+        self.has(LOG_APPEND_TIME)
+    }
+
+    /// Whether the batch is part of a transaction, which a later control batch ends.
+    pub fn is_transactional(&self) -> bool {
+        self.has(TRANSACTIONAL)
+    }
+
+    /// Whether the records are for the log's machinery, and hidden from applications.
+    pub fn is_control(&self) -> bool {
+        self.has(CONTROL)
+    }
+
+    /// The producer, if it had an id.
+    pub fn producer(&self) -> Option<Producer> {
+        let Fields { producer_id, producer_epoch, base_sequence, .. } = self.0;
+        let (id, epoch, sequence) = (producer_id.get(), producer_epoch.get(), base_sequence.get());
+        (id >= 0).then_some(Producer { id, epoch, sequence })
+    }
+
+    /// The epoch of the broker's leadership in which the batch was appended, or -1.
+    pub fn leader_epoch(&self) -> i32 {
+        self.0.leader_epoch.get()
+    }
+
+    /// The CRC that the batch claims.
+    pub fn crc(&self) -> u32 {
+        self.0.crc.get()
+    }
+
+    /// Where the bytes that the CRC covers begin.
+    pub(crate) fn checked_from(&self) -> usize {
+        if self.magic() < 2 { MAGIC_AT } else { CHECKED_FROM }
+    }
+
+    /// The bytes of a magic 2 header.
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+
+    fn has(&self, attribute: u16) -> bool {
+        self.0.attributes.get() & attribute != 0
+    }
+}

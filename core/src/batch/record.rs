@@ -1,0 +1,174 @@
+//! Reading the records of a batch.
+//!
+//! ```text
+//! record: | size | attributes u8 | time delta | offset delta | key | value | count | header ... |
+//! header: | key | value |
+//! ```
+//!
+//! Numbers are varints. Keys and values have their size in front, which is negative for null.
+
+use super::BatchError::Malformed;
+use super::{BatchError, BatchHeader, legacy, varint};
+
+/// One record, borrowed from its batch. Null is `None`, and differs from empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Record<'a> {
+    /// Its place in its log.
+    pub offset: u64,
+    /// Milliseconds since 1970, or [`NO_TIMESTAMP`](super::NO_TIMESTAMP).
+    pub timestamp: i64,
+    /// Its key.
+    pub key: Option<&'a [u8]>,
+    /// Its value.
+    pub value: Option<&'a [u8]>,
+    /// Its headers, in order. Keys may repeat.
+    pub headers: Headers<'a>,
+}
+
+/// One header of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header<'a> {
+    /// Text by convention, though nothing enforces that.
+    pub key: &'a [u8],
+    /// Null is `None`.
+    pub value: Option<&'a [u8]>,
+}
+
+/// The headers of a record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Headers<'a>(&'a [u8]);
+
+impl<'a> Headers<'a> {
+    /// Each header in turn.
+    pub fn iter(&self) -> impl Iterator<Item = Header<'a>> + use<'a> {
+        let mut rest = self.0;
+        core::iter::from_fn(move || read_header(&mut rest))
+    }
+}
+
+/// How a transaction ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Marker {
+    /// Its records are hidden from readers of committed data.
+    Abort = 0,
+    /// Its records count.
+    Commit = 1,
+}
+
+/// The records of a batch. It ends after an error.
+#[derive(Clone, Debug)]
+pub struct Records<'a> {
+    cursor: Cursor,
+    bytes: &'a [u8],
+}
+
+impl<'a> Records<'a> {
+    pub(super) fn new(cursor: Cursor, bytes: &'a [u8]) -> Self {
+        Self { cursor, bytes }
+    }
+
+    /// Lets go of the bytes, for a reader that owns them.
+    pub fn into_cursor(self) -> Cursor {
+        self.cursor
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Result<Record<'a>, BatchError>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        self.cursor.next(self.bytes).transpose()
+    }
+}
+
+/// A place among the records of a batch, which borrows nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cursor {
+    /// `None` after an error.
+    position: Option<usize>,
+    legacy: bool,
+    left: u32,
+    base_offset: u64,
+    /// The offset deltas that the next record may have.
+    delta_min: u32,
+    delta_max: u32,
+    base_timestamp: i64,
+    append_time: Option<i64>,
+}
+
+impl Cursor {
+    pub(super) fn new(header: &BatchHeader, position: usize, base_offset: u64) -> Self {
+        let legacy = header.magic() < 2;
+        Self {
+            position: Some(position),
+            legacy,
+            left: if legacy { 0 } else { header.count() },
+            base_offset,
+            delta_min: 0,
+            delta_max: header.0.last_offset_delta.get().cast_unsigned(),
+            base_timestamp: header.0.base_timestamp.get(),
+            append_time: header.is_log_append_time().then_some(header.max_timestamp()),
+        }
+    }
+
+    /// The next record. `bytes` are the whole batch or, if it is compressed, what it decompressed to.
+    #[inline(always)]
+    pub fn next<'a>(&mut self, bytes: &'a [u8]) -> Result<Option<Record<'a>>, BatchError> {
+        let Some(mut rest) = self.position.take().and_then(|at| bytes.get(at..)) else {
+            return Ok(None);
+        };
+        let record = match self.left {
+            0 if rest.is_empty() => return Ok(None),
+            0 => self.read_legacy(&mut rest)?,
+            _ => self.read(&mut rest).ok_or(Malformed("a malformed record"))?,
+        };
+        self.position = Some(bytes.len() - rest.len());
+        Ok(Some(record))
+    }
+
+    #[inline(always)]
+    fn read<'a>(&mut self, rest: &mut &'a [u8]) -> Option<Record<'a>> {
+        let mut body = read_field(rest)??.get(1..)?;
+        let timestamp = self.base_timestamp.wrapping_add(varint::read_i64(&mut body)?);
+        let delta = varint::read_i32(&mut body)?.cast_unsigned();
+        let (key, value) = (read_field(&mut body)?, read_field(&mut body)?);
+        let header_count = u32::try_from(varint::read_i32(&mut body)?).ok()?;
+        let headers = Headers(body);
+        (0..header_count).try_for_each(|_| read_header(&mut body).map(drop))?;
+        if !body.is_empty() || !(self.delta_min..=self.delta_max).contains(&delta) {
+            return None;
+        }
+        (self.left, self.delta_min) = (self.left - 1, delta + 1);
+        let (offset, timestamp) =
+            (self.base_offset + u64::from(delta), self.append_time.unwrap_or(timestamp));
+        Some(Record { offset, timestamp, key, value, headers })
+    }
+
+    #[cold]
+    fn read_legacy<'a>(&self, rest: &mut &'a [u8]) -> Result<Record<'a>, BatchError> {
+        if !self.legacy {
+            return Err(Malformed("bytes after the last record"));
+        }
+        let message = legacy::message(rest)?;
+        *rest = &rest[message.bytes().len()..];
+        let [key, value] = legacy::key_and_value(&message)?;
+        let offset = self.base_offset + message.header().last_offset();
+        let timestamp = self.append_time.unwrap_or(message.header().max_timestamp());
+        Ok(Record { offset, timestamp, key, value, headers: Headers::default() })
+    }
+}
+
+/// The inner `None` is null.
+#[inline(always)]
+fn read_field<'a>(from: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match usize::try_from(varint::read_i32(from)?) {
+        Ok(len) => from.split_off(..len).map(Some),
+        Err(_) => Some(None),
+    }
+}
+
+fn read_header<'a>(from: &mut &'a [u8]) -> Option<Header<'a>> {
+    Some(Header { key: read_field(from)??, value: read_field(from)? })
+}

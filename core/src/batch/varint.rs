@@ -1,0 +1,55 @@
+//! Zigzag integers, seven bits to a byte, lowest first.
+
+#[inline]
+fn zigzag(value: i64) -> u64 {
+    (value << 1 ^ value >> 63).cast_unsigned()
+}
+
+#[inline]
+pub(super) fn len(value: i64) -> usize {
+    (zigzag(value) | 1).ilog2() as usize / 7 + 1
+}
+
+/// Writes at `at`, and moves it on.
+#[inline(always)]
+pub(super) fn write(into: &mut [u8], at: &mut usize, value: i64) {
+    let mut rest = zigzag(value);
+    while rest >= 0x80 {
+        into[*at] = rest as u8 | 0x80;
+        (rest, *at) = (rest >> 7, *at + 1);
+    }
+    into[*at] = rest as u8;
+    *at += 1;
+}
+
+/// Like Java's, this accepts padding and drops surplus high bits.
+#[inline(always)]
+fn read_unsigned(from: &mut &[u8], len_max: usize) -> Option<u64> {
+    match **from {
+        [low @ ..0x80, ref rest @ ..] => {
+            *from = rest;
+            Some(low.into())
+        }
+        [low, high @ ..0x80, ref rest @ ..] => {
+            *from = rest;
+            Some(u64::from(low & 0x7f) | u64::from(high) << 7)
+        }
+        _ => {
+            let last = from.iter().take(len_max).position(|&byte| byte < 0x80)?;
+            let groups = from.split_off(..=last)?.iter();
+            Some(groups.rfold(0, |value, &byte| value << 7 | u64::from(byte & 0x7f)))
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn read_i32(from: &mut &[u8]) -> Option<i32> {
+    let value = read_unsigned(from, 5)? as u32;
+    Some((value >> 1 ^ (value & 1).wrapping_neg()).cast_signed())
+}
+
+#[inline(always)]
+pub(super) fn read_i64(from: &mut &[u8]) -> Option<i64> {
+    let value = read_unsigned(from, 10)?;
+    Some((value >> 1 ^ (value & 1).wrapping_neg()).cast_signed())
+}

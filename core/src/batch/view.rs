@@ -1,0 +1,134 @@
+//! A whole batch whose CRC has been checked.
+
+use super::BatchError::Malformed;
+use super::header::{CHECKED_FROM, LOG_APPEND_TIME};
+use super::record::Cursor;
+use super::{
+    BATCH_SIZE_MAX, BatchError, BatchHeader, Checksum, Codecs, Compression, Marker, NoCodecs,
+    Records, crc32c, legacy,
+};
+
+/// A borrowed batch with a valid header and CRC. Its records are checked as they are read.
+#[derive(Clone, Copy, Debug)]
+pub struct Batch<'a> {
+    pub(super) header: BatchHeader,
+    pub(super) bytes: &'a [u8],
+    /// Fresh from a builder, so the records are known to agree with the header.
+    pub(super) built: bool,
+}
+
+impl<'a> Batch<'a> {
+    /// Reads the batch at the start of `bytes`. `None` means that they end before it does.
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Result<Option<Self>, BatchError> {
+        let Some(header) = BatchHeader::parse(bytes)? else { return Ok(None) };
+        if header.size() > BATCH_SIZE_MAX {
+            return Err(BatchError::TooLarge);
+        }
+        let Some(bytes) = bytes.get(..header.size()) else { return Ok(None) };
+        let checked = &bytes[header.checked_from()..];
+        let crc = if header.magic() == 2 {
+            crc32c(checked)
+        } else {
+            let mut checksum = Checksum::for_magic(header.magic());
+            checksum.update(checked);
+            checksum.finish()
+        };
+        if crc != header.crc() {
+            return Err(BatchError::Crc);
+        }
+        if header.0.count.get() < 0
+            || u64::from(header.count()) > header.next_offset() - header.base_offset()
+        {
+            return Err(Malformed("more records than offsets"));
+        }
+        Ok(Some(Self { header, bytes, built: false }))
+    }
+
+    /// What the batch says about itself.
+    #[inline]
+    pub fn header(&self) -> &BatchHeader {
+        &self.header
+    }
+
+    /// All of the batch, as it is stored and sent.
+    #[inline]
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// The records: in place, or in the memory of `codecs` if they are compressed.
+    #[inline]
+    pub fn records<'r>(&self, codecs: &'r mut dyn Codecs) -> Result<Records<'r>, BatchError>
+    where
+        'a: 'r,
+    {
+        let (magic, compression) = (self.header.magic(), self.header.compression());
+        let (bytes, position, base_offset) = match (magic, compression) {
+            (2, Compression::None) => (self.bytes, BatchHeader::SIZE, self.header.base_offset()),
+            (2, _) => {
+                let records = codecs.decompress(compression, magic, self.body())?;
+                (records, 0, self.header.base_offset())
+            }
+            (_, Compression::None) => (self.bytes, 0, 0),
+            (_, Compression::Zstd) => return Err(Malformed("zstd in an old format")),
+            _ => {
+                let [_, set] = legacy::key_and_value(self)?;
+                let set = codecs.decompress(compression, magic, set.unwrap_or_default())?;
+                (set, 0, legacy::offset_shift(self, set)?)
+            }
+        };
+        Ok(Records::new(Cursor::new(&self.header, position, base_offset), bytes))
+    }
+
+    /// How the batch ends its producer's transaction, if it does.
+    pub fn marker(&self) -> Option<Marker> {
+        if !self.header.is_control() {
+            return None;
+        }
+        match *self.records(&mut NoCodecs).ok()?.next()?.ok()?.key? {
+            [_, _, 0, 0, ..] => Some(Marker::Abort),
+            [_, _, 0, 1, ..] => Some(Marker::Commit),
+            _ => None,
+        }
+    }
+
+    /// What follows a magic 2 header.
+    pub(crate) fn body(&self) -> &'a [u8] {
+        &self.bytes[BatchHeader::SIZE..]
+    }
+
+    /// The header with which a log stores the batch. Some clients leave the maximum timestamp
+    /// unset, which would hide their records from a lookup by time, so it is worked out afresh.
+    pub(crate) fn stamp(
+        &self,
+        (base_offset, leader_epoch): (u64, i32),
+        append_time: Option<i64>,
+        codecs: &mut dyn Codecs,
+    ) -> Result<BatchHeader, BatchError> {
+        if self.header.magic() != 2 {
+            return Err(Malformed("only batches of magic 2 are written"));
+        }
+        let mut fields = self.header.0;
+        if !self.built {
+            let mut records = self.records(codecs)?;
+            let latest =
+                records.try_fold(None, |latest, it| Ok(latest.max(Some(it?.timestamp))))?;
+            fields.max_timestamp = latest.map_or(fields.max_timestamp, Into::into);
+        }
+        if let Some(time) = append_time {
+            fields.max_timestamp = time.into();
+            fields.attributes |= LOG_APPEND_TIME;
+        }
+        (fields.base_offset, fields.leader_epoch) =
+            (base_offset.cast_signed().into(), leader_epoch.into());
+        let mut header = BatchHeader(fields);
+        if header.as_bytes()[CHECKED_FROM..] != self.header.as_bytes()[CHECKED_FROM..] {
+            let mut checksum = Checksum::for_magic(2);
+            checksum.update(&header.as_bytes()[CHECKED_FROM..]);
+            checksum.update(self.body());
+            header.0.crc = checksum.finish().into();
+        }
+        BatchHeader::parse(header.as_bytes()).map(|_| header)
+    }
+}

@@ -1,0 +1,116 @@
+//! What a fetch asks for, and what answers it.
+
+use core::task::{Context, Poll};
+use core::time::Duration;
+
+use super::{FileRange, LogError, Position, View};
+
+/// Where reading starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// At the log's first offset.
+    #[default]
+    First,
+    /// After its last record.
+    End,
+    /// At this offset, or the next that compaction has left.
+    Offset(u64),
+    /// At the first record whose timestamp is at least this. A fetch starts at that record's batch.
+    Time(i64),
+    /// Where an earlier reader left off. It is an error if what that one read is no longer so.
+    Resume(Position),
+}
+
+/// One request for bytes of a log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FetchRequest {
+    /// Where the answer starts.
+    pub start: Start,
+    /// At the log's end, wait until there are this many bytes. 1 by default.
+    pub min_bytes: u32,
+    /// The most bytes, except that the first batch always comes whole. 16 MiB by default: the
+    /// answer flows under credit, so its size costs no memory.
+    pub max_bytes: u32,
+    /// The longest wait for `min_bytes`. 500 ms by default.
+    pub max_wait: Duration,
+}
+
+impl FetchRequest {
+    /// The defaults, from `start`.
+    pub const fn new(start: Start) -> Self {
+        Self { start, min_bytes: 1, max_bytes: 16 << 20, max_wait: Duration::from_millis(500) }
+    }
+}
+
+/// What a reader is told about the bytes that answer its fetch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FetchInfo {
+    /// What the request's start came to. Records before its offset are to be dropped.
+    pub position: Position,
+    /// The log's first offset.
+    pub start_offset: u64,
+    /// The offset that the log's next record will get.
+    pub end_offset: u64,
+    /// The base offset of the segment that the bytes are from.
+    pub segment: u64,
+    /// Where in that segment they start.
+    pub segment_position: u64,
+    /// Whether each batch must start where the one before it ended.
+    pub gapless: bool,
+}
+
+/// The answer to a fetch: one range of one segment. It starts with a whole batch, and may end
+/// inside one.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct FetchPlan {
+    /// What to tell the reader.
+    pub info: FetchInfo,
+    /// `None` at the end of the log.
+    pub range: Option<FileRange>,
+    /// The size of the first batch.
+    pub first_batch_size: usize,
+    /// Whether appending could make the range longer.
+    pub may_grow: bool,
+}
+
+impl FetchPlan {
+    /// Whether to answer now rather than wait for `min_bytes`.
+    pub fn satisfies(&self, min_bytes: u32) -> bool {
+        !self.may_grow || self.range.as_ref().map_or(0, FileRange::size) >= min_bytes as usize
+    }
+}
+
+/// The logs that a node serves, for [`Driver::poll_serving`](crate::Driver::poll_serving).
+///
+/// A name and a [`View`] are such a set of one, for a program that polls again after it appends.
+pub trait Logs {
+    /// Plans a fetch from the log of that name, and has the waker woken when it next changes.
+    /// `Pending` means that it cannot be read at this moment.
+    fn poll_plan(
+        &mut self,
+        cx: &mut Context<'_>,
+        log: &str,
+        request: &FetchRequest,
+    ) -> Poll<Result<FetchPlan, LogError>>;
+
+    /// Whether any log may have changed since this was last asked, so that fetches which wait are
+    /// worth planning again.
+    fn take_changed(&mut self) -> bool {
+        true
+    }
+}
+
+impl Logs for (&str, View<'_>) {
+    fn poll_plan(
+        &mut self,
+        _: &mut Context<'_>,
+        log: &str,
+        request: &FetchRequest,
+    ) -> Poll<Result<FetchPlan, LogError>> {
+        Poll::Ready(if log == self.0 { self.1.plan(request) } else { Err(LogError::NoSuchLog) })
+    }
+}

@@ -1,0 +1,178 @@
+//! The file that says how far a log is known to be synced. `docs/log.md` gives its layout.
+//!
+//! It is overwritten in place, in two slots by turns, so that a full disk can still be cleaned up.
+//! A third slot is written after each sync and never synced itself: whenever it survives, it is true.
+
+use zerocopy::little_endian::U64;
+use zerocopy::{FromZeros, IntoBytes};
+
+use super::epochs::Cut;
+use super::segment::Indexed;
+use super::{Epochs, Segment};
+use crate::batch::crc32c;
+use crate::log::{File, FileName, LogError, Storage, StorageError};
+
+const VERSION: u64 = 1;
+const SLOT_BYTES: u64 = 512;
+const MARK_SLOT: u64 = 2;
+
+/// The last word is the CRC of the others.
+type Slot = [U64; SLOT_BYTES as usize / 8];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::log) struct Checkpoint {
+    /// Counts the times that it was saved.
+    sequence: u64,
+    pub(in crate::log) epochs: Epochs,
+    pub(in crate::log) start_offset: u64,
+    /// From this offset on, only Penstock has written, so a gap is damage and not compaction.
+    pub(in crate::log) gapless_from: u64,
+    /// Whether a writer has the log, or crashed with it.
+    pub(in crate::log) open: bool,
+    /// A state of one segment that was synced with its indexes, as were all earlier segments.
+    pub(in crate::log) synced: Segment,
+    /// How much of that segment's batches is synced, which may be more.
+    synced_size: u64,
+}
+
+impl Checkpoint {
+    /// What is known of the log, which is little if it has no checkpoint.
+    pub(in crate::log) fn load(storage: &dyn Storage) -> Result<Self, LogError> {
+        let last = storage.segment_at_or_before(u64::MAX).unwrap_or(0);
+        let unknown = Self {
+            sequence: 0,
+            epochs: Epochs::default(),
+            start_offset: 0,
+            gapless_from: u64::MAX,
+            open: false,
+            synced: Segment::empty(last),
+            synced_size: 0,
+        };
+        let mut saved = storage
+            .open(FileName::CHECKPOINT)?
+            .map_or(Ok(None), |file| Self::read(&file))?
+            .unwrap_or(unknown);
+        let foreign = storage.foreign();
+        // A broker that has had the log since may have rewritten any of it.
+        if foreign.end_offset > saved.gapless_from || (!saved.open && saved.synced.base < last) {
+            saved = Self {
+                sequence: saved.sequence,
+                epochs: saved.epochs,
+                start_offset: saved.start_offset,
+                ..unknown
+            };
+        }
+        saved.start_offset = saved.start_offset.max(foreign.start_offset);
+        Ok(saved)
+    }
+
+    /// How much of a segment is known to have been synced, unless that is all of it.
+    pub(in crate::log) fn synced_size(&self, segment: u64) -> Option<u64> {
+        (segment >= self.synced.base).then_some(if segment == self.synced.base {
+            self.synced_size
+        } else {
+            0
+        })
+    }
+
+    pub(in crate::log) fn save(&mut self, storage: &dyn Storage) -> Result<(), StorageError> {
+        if self.sequence == 0 {
+            storage.create(FileName::CHECKPOINT)?;
+            storage.write(FileName::CHECKPOINT, 0, &[Slot::new_zeroed().as_bytes(); 3])?;
+        }
+        (self.sequence, self.synced_size) = (self.sequence + 1, self.synced.size);
+        let Segment { indexed, .. } = self.synced;
+        let words = [
+            VERSION,
+            self.sequence,
+            self.epochs.log,
+            self.start_offset,
+            self.gapless_from,
+            self.open.into(),
+            self.synced.base,
+            self.synced.size,
+            self.synced.next_offset,
+            self.synced.last_batch_position,
+            self.synced.first_timestamp.cast_unsigned(),
+            self.synced.max_timestamp.cast_unsigned(),
+            self.synced.offset_of_max_timestamp,
+            indexed.offset_entries,
+            indexed.time_entries,
+            indexed.position,
+            indexed.timestamp.cast_unsigned(),
+        ];
+        let cuts = self.epochs.cuts.iter().flat_map(|cut| [cut.epoch.into(), cut.offset]);
+        write_slot(storage, self.sequence % 2, words.into_iter().chain(cuts))?;
+        storage.sync(FileName::CHECKPOINT)
+    }
+
+    /// Notes that `size` bytes of the checkpoint's segment are synced.
+    pub(in crate::log) fn mark(
+        &mut self,
+        storage: &dyn Storage,
+        size: u64,
+    ) -> Result<(), StorageError> {
+        self.synced_size = size;
+        write_slot(storage, MARK_SLOT, [self.sequence, size].into_iter())
+    }
+
+    fn read(file: &File) -> Result<Option<Self>, LogError> {
+        let slots = [read_slot(file, 0)?, read_slot(file, 1)?];
+        let Some(slot) = slots.iter().flatten().max_by_key(|slot| slot[1].get()) else {
+            return Ok(None);
+        };
+        let mut words = slot.iter().map(|word| word.get());
+        let mut next = || words.next().unwrap_or(0);
+        if next() != VERSION {
+            return Err(LogError::Invalid("the log was written by a later version of Penstock"));
+        }
+        let [sequence, log, start_offset, gapless_from, open] = [(); 5].map(|()| next());
+        let synced = Segment {
+            base: next(),
+            size: next(),
+            next_offset: next(),
+            last_batch_position: next(),
+            first_timestamp: next().cast_signed(),
+            max_timestamp: next().cast_signed(),
+            offset_of_max_timestamp: next(),
+            indexed: Indexed {
+                offset_entries: next(),
+                time_entries: next(),
+                position: next(),
+                timestamp: next().cast_signed(),
+            },
+        };
+        let cuts = [(); Epochs::CUTS].map(|()| Cut { epoch: next() as u32, offset: next() });
+        let mark = read_slot(file, MARK_SLOT)?.filter(|mark| mark[0] == sequence);
+        let synced_size = mark.map_or(synced.size, |mark| mark[1].get());
+        let epochs = Epochs { log, cuts };
+        Ok(Some(Self {
+            sequence,
+            epochs,
+            start_offset,
+            gapless_from,
+            open: open != 0,
+            synced,
+            synced_size,
+        }))
+    }
+}
+
+fn write_slot(
+    storage: &dyn Storage,
+    at: u64,
+    words: impl Iterator<Item = u64>,
+) -> Result<(), StorageError> {
+    let mut slot = Slot::new_zeroed();
+    let [body @ .., crc] = &mut slot;
+    body.iter_mut().zip(words).for_each(|(place, word)| place.set(word));
+    crc.set(crc32c(body.as_bytes()).into());
+    storage.write(FileName::CHECKPOINT, at * SLOT_BYTES, &[slot.as_bytes()])
+}
+
+fn read_slot(file: &File, at: u64) -> Result<Option<Slot>, StorageError> {
+    let mut slot = Slot::new_zeroed();
+    file.read_at(at * SLOT_BYTES, slot.as_mut_bytes())?;
+    let [body @ .., crc] = &slot;
+    Ok((crc.get() == crc32c(body.as_bytes()).into()).then_some(slot))
+}

@@ -1,0 +1,185 @@
+//! A segment that is being added to, and Kafka's rule for indexing it.
+
+use zerocopy::IntoBytes;
+
+use super::index::Entry;
+use super::{OffsetEntry, TimeEntry};
+use crate::batch::{BatchHeader, NO_TIMESTAMP};
+use crate::log::{FileKind, Storage, StorageError};
+
+/// A broker takes no larger index by default.
+const INDEX_BYTES_MAX: u64 = 10 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::log) struct Segment {
+    pub(in crate::log) base: u64,
+    pub(in crate::log) size: u64,
+    pub(in crate::log) next_offset: u64,
+    pub(in crate::log) last_batch_position: u64,
+    /// The latest timestamp of the first batch, from which the segment's age counts.
+    pub(in crate::log) first_timestamp: i64,
+    pub(in crate::log) max_timestamp: i64,
+    pub(in crate::log) offset_of_max_timestamp: u64,
+    pub(in crate::log) indexed: Indexed,
+}
+
+/// How far the indexes reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::log) struct Indexed {
+    pub(in crate::log) offset_entries: u64,
+    pub(in crate::log) time_entries: u64,
+    pub(in crate::log) position: u64,
+    pub(in crate::log) timestamp: i64,
+}
+
+/// Entries that a segment has counted, and that have yet to be written.
+#[derive(Default)]
+pub(in crate::log) struct NewEntries {
+    offsets: heapless::Vec<OffsetEntry, 32>,
+    times: heapless::Vec<TimeEntry, 33>,
+}
+
+impl NewEntries {
+    pub(in crate::log) fn is_full(&self) -> bool {
+        self.offsets.is_full()
+    }
+}
+
+impl Segment {
+    pub(in crate::log) const INDEXES: [FileKind; 2] = [FileKind::OffsetIndex, FileKind::TimeIndex];
+
+    pub(in crate::log) const fn empty(base: u64) -> Self {
+        Self {
+            base,
+            size: 0,
+            next_offset: base,
+            last_batch_position: 0,
+            first_timestamp: NO_TIMESTAMP,
+            max_timestamp: NO_TIMESTAMP,
+            offset_of_max_timestamp: base,
+            indexed: Indexed {
+                offset_entries: 0,
+                time_entries: 0,
+                position: 0,
+                timestamp: NO_TIMESTAMP,
+            },
+        }
+    }
+
+    /// The log comes last, so a segment never exists without its indexes. A crash may have left
+    /// some of that name.
+    pub(in crate::log) fn create(storage: &dyn Storage, base: u64) -> Result<Self, StorageError> {
+        Self::create_indexes(storage, base)?;
+        Self::empty(base).trim_indexes(storage)?;
+        storage.create(FileKind::Log.of(base))?;
+        Ok(Self::empty(base))
+    }
+
+    pub(in crate::log) fn create_indexes(
+        storage: &dyn Storage,
+        base: u64,
+    ) -> Result<(), StorageError> {
+        Self::INDEXES.iter().try_for_each(|kind| storage.create(kind.of(base)))
+    }
+
+    pub(in crate::log) fn remove(storage: &dyn Storage, base: u64) -> Result<(), StorageError> {
+        Self::INDEXES.iter().try_for_each(|kind| storage.remove(kind.of(base)))?;
+        storage.remove(FileKind::Log.of(base))
+    }
+
+    pub(in crate::log) fn sync(storage: &dyn Storage, base: u64) -> Result<(), StorageError> {
+        storage.sync(FileKind::Log.of(base))?;
+        Self::INDEXES.iter().try_for_each(|kind| storage.sync(kind.of(base)))
+    }
+
+    /// Whether the indexes can describe one more batch.
+    pub(in crate::log) fn can_index(&self, header: &BatchHeader) -> bool {
+        header.last_offset() - self.base <= i32::MAX as u64
+            && self.indexed.offset_entries < INDEX_BYTES_MAX / OffsetEntry::SIZE
+            && self.indexed.time_entries + 1 < INDEX_BYTES_MAX / TimeEntry::SIZE
+    }
+
+    /// Counts a batch that has been written at the end. `entries` must not be full.
+    pub(in crate::log) fn add(
+        &mut self,
+        header: &BatchHeader,
+        interval: u32,
+        entries: &mut NewEntries,
+    ) {
+        if self.size == 0 {
+            self.first_timestamp = header.max_timestamp();
+        }
+        if header.max_timestamp() > self.max_timestamp {
+            self.max_timestamp = header.max_timestamp();
+            self.offset_of_max_timestamp = header.last_offset();
+        }
+        if self.size - self.indexed.position > interval.into() {
+            let offset = ((header.last_offset() - self.base) as u32).into();
+            entries.offsets.extend([OffsetEntry { offset, position: (self.size as u32).into() }]);
+            self.indexed.offset_entries += 1;
+            self.indexed.position = self.size;
+            self.index_time(entries);
+        }
+        self.last_batch_position = self.size;
+        self.size += header.size() as u64;
+        self.next_offset = header.next_offset();
+    }
+
+    /// Times go first: a lookup by time trusts them as far as the offsets reach.
+    pub(in crate::log) fn write(
+        &self,
+        storage: &dyn Storage,
+        entries: &mut NewEntries,
+    ) -> Result<(), StorageError> {
+        let NewEntries { offsets, times } = core::mem::take(entries);
+        self.write_last(storage, self.indexed.time_entries, &times)?;
+        self.write_last(storage, self.indexed.offset_entries, &offsets)
+    }
+
+    /// Indexes the latest timestamp, as Kafka does on rolling and closing.
+    pub(in crate::log) fn seal(&mut self, storage: &dyn Storage) -> Result<(), StorageError> {
+        let (mut sealed, mut entries) = (*self, NewEntries::default());
+        sealed.index_time(&mut entries);
+        sealed.write(storage, &mut entries)?;
+        *self = sealed;
+        self.trim_indexes(storage)
+    }
+
+    pub(in crate::log) fn trim_indexes(&self, storage: &dyn Storage) -> Result<(), StorageError> {
+        self.index_sizes()
+            .into_iter()
+            .try_for_each(|(kind, size)| storage.cut(kind.of(self.base), size))
+    }
+
+    pub(in crate::log) fn index_sizes(&self) -> [(FileKind, u64); 2] {
+        [
+            (OffsetEntry::KIND, self.indexed.offset_entries * OffsetEntry::SIZE),
+            (TimeEntry::KIND, self.indexed.time_entries * TimeEntry::SIZE),
+        ]
+    }
+
+    fn index_time(&mut self, entries: &mut NewEntries) {
+        if self.max_timestamp > self.indexed.timestamp {
+            let offset = ((self.offset_of_max_timestamp - self.base) as u32).into();
+            entries.times.extend([TimeEntry { timestamp: self.max_timestamp.into(), offset }]);
+            self.indexed.time_entries += 1;
+            self.indexed.timestamp = self.max_timestamp;
+        }
+    }
+
+    fn write_last<E: Entry>(
+        &self,
+        storage: &dyn Storage,
+        total: u64,
+        last: &[E],
+    ) -> Result<(), StorageError> {
+        if last.is_empty() {
+            return Ok(());
+        }
+        storage.write(
+            E::KIND.of(self.base),
+            (total - last.len() as u64) * E::SIZE,
+            &[last.as_bytes()],
+        )
+    }
+}

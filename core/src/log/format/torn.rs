@@ -1,0 +1,86 @@
+//! Telling the unfinished writes of a crash from damage to what was finished.
+
+use super::{Checkpoint, Scanner};
+use crate::batch::{BatchError, BatchHeader};
+use crate::log::{Fault, LogError, StorageError};
+
+/// A disk loses no smaller part of a write.
+const SECTOR: u64 = 512;
+
+impl Scanner<'_> {
+    /// Whether the fault that the scanner stopped at is one that a crash leaves, so that nothing
+    /// from here on can have been reported durable.
+    pub(in crate::log) fn is_torn(
+        &mut self,
+        fault: Fault,
+        checkpoint: &Checkpoint,
+        is_last: bool,
+    ) -> Result<bool, LogError> {
+        let Some(synced) = checkpoint.synced_size(self.segment) else { return Ok(false) };
+        // A last segment that is shorter than it was has lost its tail already.
+        if self.position < synced && (self.end >= synced || !is_last) {
+            return Ok(false);
+        }
+        if checkpoint.open && self.has_lost_sector(fault)? {
+            return Ok(true);
+        }
+        let ends_early = match fault {
+            Fault::Cut | Fault::Missing => is_last || checkpoint.open,
+            Fault::Batch(_) => is_last,
+            Fault::Order | Fault::Index => false,
+        };
+        Ok(ends_early && self.find_sound_batch(fault)?.is_none())
+    }
+
+    /// The position and first offset of the next sound batch after the fault.
+    pub(in crate::log) fn find_sound_batch(
+        &mut self,
+        fault: Fault,
+    ) -> Result<Option<(u64, u64)>, LogError> {
+        // A torn batch's records may hold batches of some other log, which must not pass for ours.
+        let own = self
+            .claimed()?
+            .filter(|header| fault == Fault::Cut && header.base_offset() == self.next_offset);
+        let offset_min = own.map_or(self.next_offset, |header| header.next_offset());
+        let mut budget = 4 * self.end;
+        for position in self.position + 1..self.end {
+            let Ok(header) = self.header_at(position)? else { continue };
+            if header.base_offset() < offset_min || header.last_offset() >= self.offset_limit {
+                continue;
+            }
+            // Only bytes that were made to could have this many false starts.
+            budget = budget.checked_sub(header.size() as u64).ok_or_else(|| self.damage(fault))?;
+            if self.crc_matches(position, &header)? {
+                return Ok(Some((position, header.base_offset())));
+            }
+        }
+        Ok(None)
+    }
+
+    /// What the header at the fault says, if it can be read.
+    pub(in crate::log) fn claimed(&mut self) -> Result<Option<BatchHeader>, StorageError> {
+        Ok(BatchHeader::parse(self.peek(self.position, BatchHeader::SIZE)?).ok().flatten())
+    }
+
+    /// After a power cut, sectors that were never written read as zeroes.
+    fn has_lost_sector(&mut self, fault: Fault) -> Result<bool, StorageError> {
+        let size = self.claimed()?.map_or(BatchHeader::SIZE, |header| header.size());
+        // A header starts with zeroes anyway, so the sector that it starts in counts only if the
+        // header is what is wrong.
+        let is_header = fault != Fault::Batch(BatchError::Crc);
+        let mut start =
+            if is_header { self.position } else { self.position.next_multiple_of(SECTOR) };
+        while start < self.end.min(self.position + size as u64) {
+            let (end, mut zeroes) = (self.end.min((start + 1).next_multiple_of(SECTOR)), true);
+            self.each_piece(start..end, |piece| {
+                zeroes &= piece.iter().all(|&byte| byte == 0);
+                Ok(())
+            })?;
+            if zeroes {
+                return Ok(true);
+            }
+            start = end;
+        }
+        Ok(false)
+    }
+}

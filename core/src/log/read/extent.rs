@@ -1,0 +1,84 @@
+//! How far a log may be read.
+
+use crate::batch::{BATCH_SIZE_MAX, BatchError, BatchHeader};
+use crate::log::format::{Check, Checkpoint, Epochs, Scanner};
+use crate::log::{Damage, LogError, Position, Storage};
+
+/// The bounds of a log at one moment. Appends beyond them do not disturb a reader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub(in crate::log) epochs: Epochs,
+    pub(in crate::log) start_offset: u64,
+    pub(in crate::log) end_offset: u64,
+    pub(in crate::log) gapless_from: u64,
+    pub(in crate::log) last_segment: u64,
+    /// The bytes of whole batches in the last segment.
+    pub(in crate::log) last_size: u64,
+    /// What hides the true end, if anything does.
+    pub(in crate::log) damage: Option<Damage>,
+}
+
+impl Extent {
+    /// Finds the bounds of a log that another program writes, or that none does.
+    ///
+    /// It reads only the headers after the last index entry, unless the tail is torn. `buffer` is
+    /// for that, and needs at least 61 bytes.
+    pub fn discover(storage: &dyn Storage, buffer: &mut [u8]) -> Result<Self, LogError> {
+        let checkpoint = Checkpoint::load(storage)?;
+        let last_segment = storage.segment_at_or_before(u64::MAX).ok_or(LogError::NoSuchLog)?;
+        let mut header = [0; BatchHeader::SIZE];
+        let mut scanner =
+            Scanner::open(storage, last_segment, checkpoint.gapless_from, &mut header)?;
+        scanner.seek(storage, u64::MAX)?;
+        let mut damage = loop {
+            match scanner.next(&mut Check::Header) {
+                Ok(Some(_)) => {}
+                Ok(None) => break None,
+                Err(LogError::Damaged(damage)) => break Some(damage),
+                Err(error) => return Err(error),
+            }
+        };
+        let (last_size, end_offset) = (scanner.position, scanner.next_offset);
+        if let Some(found) = &mut damage {
+            let mut tail = Scanner::open(storage, last_segment, checkpoint.gapless_from, buffer)?;
+            (tail.position, tail.end, tail.next_offset) = (last_size, scanner.end, end_offset);
+            let claimed = tail.claimed()?.filter(|header| header.base_offset() == end_offset);
+            if claimed.is_some_and(|header| header.size() > BATCH_SIZE_MAX) {
+                found.fault = BatchError::TooLarge.into();
+            } else if tail.is_torn(found.fault, &checkpoint, true)? {
+                damage = None;
+            }
+        }
+        let first_segment = storage.segment_at_or_after(0).unwrap_or(last_segment);
+        Ok(Self {
+            epochs: checkpoint.epochs,
+            start_offset: checkpoint.start_offset.max(first_segment).min(end_offset),
+            end_offset,
+            gapless_from: checkpoint.gapless_from,
+            last_segment,
+            last_size,
+            damage,
+        })
+    }
+
+    /// Whether the log has been truncated or replaced since [`discover`](Self::discover). A plan
+    /// that was made before this returns false is of the log as it was discovered.
+    pub fn is_outdated(&self, storage: &dyn Storage) -> Result<bool, LogError> {
+        Ok(Checkpoint::load(storage)?.epochs != self.epochs)
+    }
+
+    /// The log's first offset.
+    pub fn start_offset(&self) -> u64 {
+        self.start_offset
+    }
+
+    /// The offset that its next record will get.
+    pub fn end_offset(&self) -> u64 {
+        self.end_offset
+    }
+
+    /// The position of a reader that has read everything.
+    pub fn end(&self) -> Position {
+        self.epochs.at(self.end_offset)
+    }
+}

@@ -1,0 +1,193 @@
+//! Checking every batch and every index entry.
+
+use super::View;
+use crate::batch::{BatchHeader, Codecs, NO_TIMESTAMP};
+use crate::log::format::{Check, Checkpoint, Entry, Index, OffsetEntry, Scanner, TimeEntry};
+use crate::log::storage::open_existing;
+use crate::log::{Damage, Fault, FileKind, LogError, Storage, StorageError};
+
+/// What [`View::verify`] found to be sound.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Verified {
+    /// The segments that it looked at.
+    pub segments: u64,
+    /// Their sound batches.
+    pub batches: u64,
+    /// The size of those.
+    pub bytes: u64,
+    /// Bytes after the last batch, of a write that is under way or that a crash cut short.
+    pub torn_bytes: u64,
+}
+
+impl View<'_> {
+    /// Checks every CRC, offset and index entry, and gives `report` the first fault of each file.
+    /// The records of each batch that fits `buffer` are read too.
+    pub fn verify(
+        &self,
+        buffer: &mut [u8],
+        codecs: &mut dyn Codecs,
+        report: &mut dyn FnMut(Damage),
+    ) -> Result<Verified, LogError> {
+        let (mut verified, extent) = (Verified::default(), self.extent);
+        let checkpoint = Checkpoint::load(self.storage)?;
+        let mut segments = self.segments().peekable();
+        while let Some(segment) = segments.next() {
+            let (mut scanner, next) = (self.scanner(segment, buffer)?, segments.peek().copied());
+            let size = open_existing(self.storage, FileKind::Log.of(segment))?.size()?;
+            let (batches, mut damage) =
+                verify_segment(self.storage, &mut scanner, next, extent.gapless_from, codecs)?;
+            if next.is_none() && damage[0].is_none() {
+                let shrank = checkpoint.synced_size(segment) > Some(size)
+                    || checkpoint.synced.base > segment;
+                let lost = Damage::new(
+                    FileKind::Log.of(segment),
+                    scanner.position,
+                    scanner.next_offset,
+                    Fault::Missing,
+                );
+                damage[0] = extent.damage.or(Some(lost).filter(|_| shrank));
+                verified.torn_bytes =
+                    if damage[0].is_none() { size.saturating_sub(scanner.end) } else { 0 };
+            }
+            damage.into_iter().flatten().for_each(&mut *report);
+            verified.segments += 1;
+            verified.batches += batches;
+            verified.bytes += scanner.position;
+        }
+        Ok(verified)
+    }
+}
+
+/// Counts the sound batches, and finds the first fault of the segment and of each index.
+pub(in crate::log) fn verify_segment(
+    storage: &dyn Storage,
+    scanner: &mut Scanner<'_>,
+    next_segment: Option<u64>,
+    gapless_from: u64,
+    codecs: &mut dyn Codecs,
+) -> Result<(u64, [Option<Damage>; 3]), LogError> {
+    let mut indexes = IndexCheck::open(storage, scanner.segment, gapless_from)?;
+    let (mut batches, mut check) = (0, Check::Records(codecs));
+    scanner.end_before(next_segment);
+    let scanned = loop {
+        let least_offset = scanner.next_offset;
+        match scanner.next(&mut check) {
+            Ok(Some((position, header))) => indexes.pass(position, least_offset, &header)?,
+            Ok(None) => break scanner.expect(next_segment.unwrap_or(0)),
+            Err(error) => break Err(error),
+        }
+        batches += 1;
+    };
+    let damage = match scanned {
+        Ok(()) => indexes.finish(scanner, next_segment.is_some()).map(|()| None)?,
+        Err(LogError::Damaged(damage)) => Some(damage),
+        Err(error) => return Err(error),
+    };
+    Ok((batches, [damage, indexes.offsets.damage, indexes.times.damage]))
+}
+
+/// An index that is read alongside its segment, until its first wrong entry.
+struct Walk<E> {
+    index: Index<E>,
+    at: u64,
+    next: Option<E>,
+    previous: Option<E>,
+    damage: Option<Damage>,
+}
+
+impl<E: Entry> Walk<E> {
+    fn open(storage: &dyn Storage, segment: u64) -> Result<Self, StorageError> {
+        let index = Index::open(storage, segment)?;
+        Ok(Self { next: index.get(0)?, index, at: 0, previous: None, damage: None })
+    }
+
+    fn accept_if(&mut self, is_right: bool, segment: u64, offset: u64) -> Result<(), StorageError> {
+        if is_right {
+            (self.previous, self.at) = (self.next, self.at + 1);
+            self.next = self.index.get(self.at)?;
+        } else {
+            self.reject(segment, offset);
+        }
+        Ok(())
+    }
+
+    fn reject(&mut self, segment: u64, offset: u64) {
+        self.next = None;
+        self.damage.get_or_insert(Damage::new(
+            E::KIND.of(segment),
+            self.at * E::SIZE,
+            offset,
+            Fault::Index,
+        ));
+    }
+}
+
+struct IndexCheck {
+    segment: u64,
+    gapless_from: u64,
+    offsets: Walk<OffsetEntry>,
+    times: Walk<TimeEntry>,
+    latest: i64,
+    latest_at_last_offset_entry: i64,
+}
+
+impl IndexCheck {
+    fn open(storage: &dyn Storage, segment: u64, gapless_from: u64) -> Result<Self, StorageError> {
+        let (offsets, times) = (Walk::open(storage, segment)?, Walk::open(storage, segment)?);
+        let (latest, latest_at_last_offset_entry) = (NO_TIMESTAMP, NO_TIMESTAMP);
+        Ok(Self { segment, gapless_from, offsets, times, latest, latest_at_last_offset_entry })
+    }
+
+    /// Brokers have indexed a batch's first offset, its last, or that of a later batch.
+    fn pass(
+        &mut self,
+        position: u64,
+        least_offset: u64,
+        header: &BatchHeader,
+    ) -> Result<(), StorageError> {
+        let segment = self.segment;
+        let absolute = |relative: u32| segment + u64::from(relative);
+        self.latest = self.latest.max(header.max_timestamp());
+        while let Some(entry) = self.offsets.next
+            && u64::from(entry.position.get()) < position + header.size() as u64
+        {
+            let offset = absolute(entry.offset.get());
+            let is_right = u64::from(entry.position.get()) == position
+                && offset >= least_offset
+                && self.offsets.previous.is_none_or(|it| absolute(it.offset.get()) < least_offset)
+                && (least_offset < self.gapless_from || offset == header.last_offset());
+            self.offsets.accept_if(is_right, segment, header.base_offset())?;
+            self.latest_at_last_offset_entry = self.latest;
+        }
+        while let Some(entry) = self.times.next
+            && absolute(entry.offset.get()) <= header.last_offset()
+        {
+            let is_right = entry.timestamp == self.latest
+                && self.times.previous.is_none_or(|it| it.timestamp < entry.timestamp);
+            self.times.accept_if(is_right, segment, header.base_offset())?;
+        }
+        Ok(())
+    }
+
+    /// The last segment's indexes may have grown with it since the scan began.
+    fn finish(&mut self, scanner: &Scanner<'_>, sealed: bool) -> Result<(), StorageError> {
+        if !sealed && scanner.file.size()? > scanner.end {
+            return Ok(());
+        }
+        let end = scanner.next_offset;
+        let overshoots = self
+            .offsets
+            .previous
+            .is_some_and(|it| self.segment + u64::from(it.offset.get()) >= end);
+        if self.offsets.next.is_some() || self.offsets.index.ends_mid_entry() || overshoots {
+            self.offsets.reject(self.segment, end);
+        }
+        let lags =
+            self.times.previous.is_some_and(|it| it.timestamp < self.latest_at_last_offset_entry);
+        if self.times.next.is_some() || self.times.index.ends_mid_entry() || lags {
+            self.times.reject(self.segment, end);
+        }
+        Ok(())
+    }
+}

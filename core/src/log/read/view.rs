@@ -1,0 +1,175 @@
+//! Lookups and fetch plans: a search of an index, and then a scan of batch headers.
+
+use core::fmt;
+
+use super::Extent;
+use crate::batch::{BatchHeader, NO_TIMESTAMP};
+use crate::log::format::{Check, Index, Scanner, TimeEntry};
+use crate::log::storage::segments_from;
+use crate::log::{
+    FetchInfo, FetchPlan, FetchRequest, FileRange, LogError, Start, Storage, StorageError,
+};
+
+/// A log as far as an [`Extent`] reaches.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub(super) storage: &'a dyn Storage,
+    pub(super) extent: &'a Extent,
+}
+
+/// A batch, and the rest of its segment.
+pub(in crate::log) struct Found {
+    pub(in crate::log) segment: u64,
+    pub(in crate::log) header: BatchHeader,
+    pub(in crate::log) rest: FileRange,
+}
+
+impl<'a> View<'a> {
+    /// The log in `storage`, whose writer gave `extent` or in which it was discovered.
+    pub fn new(storage: &'a dyn Storage, extent: &'a Extent) -> Self {
+        Self { storage, extent }
+    }
+
+    /// Works out which bytes answer `request`, without reading them and without waiting.
+    pub fn plan(&self, request: &FetchRequest) -> Result<FetchPlan, LogError> {
+        let Extent { start_offset, end_offset, .. } = *self.extent;
+        let (offset, timestamp) = match request.start {
+            Start::First => (start_offset, None),
+            Start::End => (end_offset, None),
+            Start::Offset(offset) => (offset, None),
+            Start::Time(timestamp) => (start_offset, Some(timestamp)),
+            Start::Resume(position) => {
+                self.extent.epochs.check(position).map(|()| (position.offset, None))?
+            }
+        };
+        let found = self.find(offset, timestamp)?;
+        let offset = match &found {
+            Some(Found { header, .. }) if header.magic() == 2 => header.base_offset().max(offset),
+            Some(_) => offset,
+            None => end_offset,
+        };
+        let mut info = FetchInfo {
+            position: self.extent.epochs.at(offset),
+            start_offset,
+            end_offset,
+            segment: self.extent.last_segment,
+            segment_position: self.extent.last_size,
+            gapless: offset >= self.extent.gapless_from,
+        };
+        let Some(Found { segment, header, mut rest }) = found else {
+            return Ok(FetchPlan { info, range: None, first_batch_size: 0, may_grow: true });
+        };
+        (info.segment, info.segment_position) = (segment, rest.position());
+        let may_grow =
+            segment == self.extent.last_segment && rest.size() < request.max_bytes as usize;
+        let range = Some(rest.split_to(header.size().max(request.max_bytes as usize)));
+        Ok(FetchPlan { info, range, first_batch_size: header.size(), may_grow })
+    }
+
+    /// The base offsets of the segments, oldest first.
+    pub fn segments(&self) -> impl Iterator<Item = u64> + use<'a> {
+        self.segments_from(self.extent.start_offset)
+    }
+
+    /// Gives `visit` the position and the header of each batch in a segment, while it returns true.
+    pub fn scan(
+        &self,
+        segment: u64,
+        mut visit: impl FnMut(u64, &BatchHeader) -> bool,
+    ) -> Result<(), LogError> {
+        let mut buffer = [0; BatchHeader::SIZE];
+        let mut scanner = self.scanner(segment, &mut buffer)?;
+        while scanner.next(&mut Check::Header)?.is_some_and(|(at, header)| visit(at, &header)) {}
+        self.extent
+            .damage
+            .filter(|it| it.file.segment == segment)
+            .map_or(Ok(()), |it| Err(LogError::Damaged(it)))
+    }
+
+    /// The latest timestamp in a segment, or [`NO_TIMESTAMP`].
+    pub fn max_timestamp(&self, segment: u64) -> Result<i64, LogError> {
+        let mut buffer = [0; BatchHeader::SIZE];
+        let mut scanner = self.scanner(segment, &mut buffer)?;
+        let last = Index::<TimeEntry>::open(self.storage, segment)?.last()?;
+        let mut latest = last.map_or(NO_TIMESTAMP, |entry| entry.timestamp.get());
+        // An index that was not closed lacks the times after its last offset entry.
+        if last.is_some() {
+            scanner.seek(self.storage, u64::MAX)?;
+        }
+        while let Some((_, header)) = scanner.next(&mut Check::Header)? {
+            latest = latest.max(header.max_timestamp());
+        }
+        Ok(latest)
+    }
+
+    /// The first batch that reaches `offset`, and `timestamp` if one is given.
+    pub(in crate::log) fn find(
+        &self,
+        offset: u64,
+        timestamp: Option<i64>,
+    ) -> Result<Option<Found>, LogError> {
+        let Extent { start_offset: start, end_offset: end, damage, .. } = *self.extent;
+        if offset < start || (offset > end && damage.is_none()) {
+            return Err(LogError::OutOfRange { start, end });
+        }
+        let mut buffer = [0; BatchHeader::SIZE];
+        let mut segments = self.segments_from(offset).filter(|_| offset < end).peekable();
+        if offset < end && self.storage.segment_at_or_before(offset).is_none() {
+            return Err(StorageError::new("a segment was deleted while it was being read").into());
+        }
+        while let Some(segment) = segments.next() {
+            let mut scanner = self.scanner(segment, &mut buffer)?;
+            let by_time =
+                timestamp.map_or(Ok(0), |timestamp| self.offset_limit(segment, timestamp))?;
+            scanner.seek(self.storage, by_time.max(offset + 1))?;
+            while let Some((position, header)) = scanner.next(&mut Check::Header)? {
+                if header.last_offset() >= offset
+                    && timestamp.is_none_or(|it| header.max_timestamp() >= it)
+                {
+                    let size = usize::try_from(scanner.end - position).unwrap_or(usize::MAX);
+                    return Ok(Some(Found {
+                        segment,
+                        header,
+                        rest: FileRange::new(scanner.file, position, size),
+                    }));
+                }
+            }
+            scanner.expect(segments.peek().copied().unwrap_or(end))?;
+        }
+        damage.map_or(Ok(None), |damage| Err(LogError::Damaged(damage)))
+    }
+
+    /// No indexed batch below the result, and no batch before such a one, reaches `timestamp`.
+    /// That holds because a time entry is tried with every offset entry.
+    fn offset_limit(&self, segment: u64, timestamp: i64) -> Result<u64, LogError> {
+        let index = Index::<TimeEntry>::open(self.storage, segment)?;
+        if index.len() == 0 || timestamp <= NO_TIMESTAMP {
+            return Ok(0);
+        }
+        let reaching = index.get(index.count_while(|entry| entry.timestamp.get() < timestamp)?)?;
+        Ok(reaching.map_or(u64::MAX, |entry| segment + u64::from(entry.offset.get())))
+    }
+
+    fn segments_from(&self, offset: u64) -> impl Iterator<Item = u64> + use<'a> {
+        let (first, last) = (self.storage.segment_at_or_before(offset), self.extent.last_segment);
+        segments_from(self.storage, first.unwrap_or(offset)).take_while(move |&base| base <= last)
+    }
+
+    pub(super) fn scanner<'b>(
+        &self,
+        segment: u64,
+        buffer: &'b mut [u8],
+    ) -> Result<Scanner<'b>, LogError> {
+        let mut scanner = Scanner::open(self.storage, segment, self.extent.gapless_from, buffer)?;
+        if segment == self.extent.last_segment {
+            scanner.end = scanner.end.min(self.extent.last_size);
+        }
+        Ok(scanner)
+    }
+}
+
+impl fmt::Debug for View<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("View").field("extent", self.extent).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,198 @@
+//! The one writer of a log.
+
+mod recovery;
+mod repair;
+mod retention;
+mod sync;
+mod truncation;
+
+use core::fmt;
+use core::ops::{Deref, Range};
+use core::time::Duration;
+
+pub use repair::{Loss, repair};
+pub use sync::PendingSync;
+
+use super::format::{Checkpoint, NewEntries, Segment};
+use super::{Extent, FileKind, LogError, Storage, StorageError, View};
+use crate::batch::{Batch, BatchHeader, Codecs, NO_TIMESTAMP};
+
+/// When a log rolls, and what it keeps. Kafka's name for each setting is in brackets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LogConfig {
+    /// Tells a new log from every other: a random number, or a count of boots. Not 0.
+    pub identity: u64,
+    /// The size at which a segment is full, under 2 GiB. 1 GiB by default. (`segment.bytes`)
+    pub segment_bytes: u32,
+    /// The span of record time at which it is. 7 days by default. (`segment.ms`)
+    pub segment_age: Duration,
+    /// The bytes between two index entries. 4 KiB by default. (`index.interval.bytes`)
+    pub index_interval: u32,
+    /// Old segments go while at least this much remains. None go by default. (`retention.bytes`)
+    pub retention_bytes: Option<u64>,
+    /// A segment goes when its latest record is this old. None go by default. (`retention.ms`)
+    pub retention_age: Option<Duration>,
+    /// Whether records get the time of their append. (`message.timestamp.type`)
+    pub log_append_time: bool,
+}
+
+impl LogConfig {
+    /// The defaults.
+    pub const fn new(identity: u64) -> Self {
+        Self {
+            identity,
+            segment_bytes: 1 << 30,
+            segment_age: Duration::from_secs(7 * 24 * 3600),
+            index_interval: 4096,
+            retention_bytes: None,
+            retention_age: None,
+            log_append_time: false,
+        }
+    }
+}
+
+/// Appends to a log, in a [`Storage`] that no other writes. The module's front page has an example.
+///
+/// Nothing is durable until it is [synced](Self::sync). Dropping the log without
+/// [closing](Self::close) it is like a crash. Each `now` is in milliseconds since 1970.
+pub struct Log<S> {
+    storage: S,
+    config: LogConfig,
+    active: Segment,
+    /// When the active segment was first appended to, for records that have no time of their own.
+    active_since: Option<i64>,
+    leader_epoch: i32,
+    checkpoint: Checkpoint,
+    extent: Extent,
+    durable_offset: u64,
+    cut_on_opening: u64,
+    stopped: Option<StorageError>,
+}
+
+impl<S: Deref<Target: Storage + Sized>> Log<S> {
+    /// Adds a batch, wholly or not at all, and returns the offsets that it was given.
+    ///
+    /// Unless it is fresh from a builder, its records are checked, for which `codecs` may be needed.
+    pub fn append(
+        &mut self,
+        batch: &Batch<'_>,
+        now: i64,
+        codecs: &mut dyn Codecs,
+    ) -> Result<Range<u64>, LogError> {
+        self.check_running()?;
+        let append_time = self.config.log_append_time.then_some(now);
+        let header =
+            batch.stamp((self.active.next_offset, self.leader_epoch), append_time, codecs)?;
+        if self.must_roll(&header, now) {
+            self.roll()?;
+        }
+        let (name, size) = (FileKind::Log.of(self.active.base), self.active.size);
+        if let Err(error) = self.storage.write(name, size, &[header.as_bytes(), batch.body()]) {
+            self.or_stop(|log| Ok(log.storage.cut(name, size)?))?;
+            return Err(error.into());
+        }
+        let (indexed, mut entries) = (self.active.indexed, NewEntries::default());
+        self.active.add(&header, self.config.index_interval, &mut entries);
+        // The batch is stored whether or not it is indexed, and the next one tries again.
+        if self.active.write(&*self.storage, &mut entries).is_err() {
+            self.active.indexed = indexed;
+        }
+        self.active_since.get_or_insert(now);
+        (self.extent.end_offset, self.extent.last_size) =
+            (self.active.next_offset, self.active.size);
+        Ok(header.base_offset()..header.next_offset())
+    }
+
+    /// Starts a new segment, unless the last is empty.
+    pub fn roll(&mut self) -> Result<(), LogError> {
+        self.check_running()?;
+        if self.active.size > 0 {
+            self.active.seal(&*self.storage)?;
+            self.active = Segment::create(&*self.storage, self.active.next_offset)?;
+            self.active_since = None;
+            (self.extent.last_segment, self.extent.last_size) = (self.active.base, 0);
+        }
+        Ok(())
+    }
+
+    /// Syncs everything, and notes that the next opening has nothing to recover.
+    pub fn close(&mut self) -> Result<(), LogError> {
+        self.or_stop(|log| {
+            // With no space for the last time entry, a lookup scans for it.
+            log.active.seal(&*log.storage).or_else(|_| log.active.trim_indexes(&*log.storage))?;
+            log.checkpoint.open = false;
+            log.settle()
+        })?;
+        self.stopped = Some(StorageError::new("it was closed"));
+        Ok(())
+    }
+
+    /// How far the log may be read. Copy it to read on another thread.
+    pub fn extent(&self) -> &Extent {
+        &self.extent
+    }
+
+    /// The log as it is now.
+    pub fn view(&self) -> View<'_> {
+        View::new(&*self.storage, &self.extent)
+    }
+
+    /// How many bytes of a torn tail were cut off when the log was opened.
+    pub fn cut_on_opening(&self) -> u64 {
+        self.cut_on_opening
+    }
+
+    fn must_roll(&self, header: &BatchHeader, now: i64) -> bool {
+        let age = match self.active.first_timestamp {
+            ..=NO_TIMESTAMP => now.saturating_sub(self.active_since.unwrap_or(now)),
+            first => header.max_timestamp().saturating_sub(first),
+        };
+        self.active.size + header.size() as u64 > self.config.segment_bytes.into()
+            || age > millis(self.config.segment_age)
+            || !self.active.can_index(header)
+    }
+
+    fn check_running(&self) -> Result<(), LogError> {
+        self.stopped.map_or(Ok(()), |error| Err(LogError::Stopped(error)))
+    }
+
+    /// Runs steps after whose failure the files may not be as the log believes.
+    fn or_stop(
+        &mut self,
+        steps: impl FnOnce(&mut Self) -> Result<(), LogError>,
+    ) -> Result<(), LogError> {
+        self.check_running()?;
+        steps(self).or_else(|error| {
+            self.stopped = Some(match error {
+                LogError::Storage(error) | LogError::Stopped(error) => error,
+                other => StorageError::new(other),
+            });
+            self.check_running()
+        })
+    }
+}
+
+/// The extent of a log that is as its checkpoint and its last segment say.
+fn extent_of(checkpoint: &Checkpoint, active: &Segment) -> Extent {
+    Extent {
+        epochs: checkpoint.epochs,
+        start_offset: checkpoint.start_offset,
+        end_offset: active.next_offset,
+        gapless_from: checkpoint.gapless_from,
+        last_segment: active.base,
+        last_size: active.size,
+        damage: None,
+    }
+}
+
+fn millis(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+impl<S> fmt::Debug for Log<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let offsets = self.extent.start_offset..self.extent.end_offset;
+        f.debug_struct("Log").field("offsets", &offsets).finish_non_exhaustive()
+    }
+}

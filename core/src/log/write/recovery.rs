@@ -1,0 +1,194 @@
+//! Opening a log: cutting what a crash left unfinished, and rebuilding indexes.
+
+use core::ops::Deref;
+
+use super::{Log, LogConfig, extent_of};
+use crate::log::format::{Check, Checkpoint, NewEntries, Scanner, Segment};
+use crate::log::storage::segments_from;
+use crate::log::{Fault, FileKind, LogError, Storage, StorageError};
+
+impl<S: Deref<Target: Storage + Sized>> Log<S> {
+    /// Opens the log in `storage`, or starts one if it is empty.
+    ///
+    /// Whatever is not known to be synced is read through `buffer`, which needs at least 61 bytes.
+    /// A torn tail is cut. Any other damage that is met is an error, and no record is deleted.
+    pub fn open(storage: S, config: LogConfig, buffer: &mut [u8]) -> Result<Self, LogError> {
+        if !(1..=i32::MAX as u32).contains(&config.segment_bytes) {
+            return Err(LogError::Invalid("a segment's size must be from 1 byte to under 2 GiB"));
+        }
+        let mut checkpoint = Checkpoint::load(&*storage)?;
+        if storage.segment_at_or_after(0).is_none() {
+            Segment::create(&*storage, checkpoint.synced.next_offset)?;
+        }
+        let recovery = Recovery {
+            storage: &*storage,
+            interval: config.index_interval,
+            checkpoint: &checkpoint,
+        };
+        let (active, cut_on_opening) = recovery.run(buffer)?;
+        let leader_epoch = recovery.last_leader_epoch(&active, buffer)?.unwrap_or(0).max(0);
+
+        if checkpoint.epochs.log == 0 {
+            checkpoint.epochs.log = config.identity;
+        } else if checkpoint.open || checkpoint.synced != active {
+            // Readers may have seen records that the crash took away.
+            checkpoint.epochs.raise(active.next_offset);
+        }
+        checkpoint.open = true;
+        let mut log = Self {
+            extent: extent_of(&checkpoint, &active),
+            storage,
+            config,
+            active,
+            active_since: None,
+            leader_epoch,
+            checkpoint,
+            durable_offset: 0,
+            cut_on_opening,
+            stopped: None,
+        };
+        log.settle()?;
+        // The checkpoint may be new.
+        log.storage.sync_directory()?;
+        log.remove_segments_before_start()?;
+        Ok(log)
+    }
+}
+
+struct Recovery<'a> {
+    storage: &'a dyn Storage,
+    interval: u32,
+    checkpoint: &'a Checkpoint,
+}
+
+impl Recovery<'_> {
+    /// Returns the last segment, and how many bytes were cut.
+    fn run(&self, buffer: &mut [u8]) -> Result<(Segment, u64), LogError> {
+        let (storage, checkpoint) = (self.storage, self.checkpoint);
+        let unsynced = storage.segment_at_or_after(checkpoint.synced.base);
+        let first =
+            unsynced.or(storage.segment_at_or_before(u64::MAX)).ok_or(LogError::NoSuchLog)?;
+        self.rebuild_missing_indexes(first, buffer)?;
+        let mut segment = Segment::empty(first);
+        if first == checkpoint.synced.base && self.is_as_saved(&checkpoint.synced, buffer)? {
+            segment = checkpoint.synced;
+        }
+        loop {
+            let next = storage.segment_at_or_after(segment.base + 1);
+            let mut scanner =
+                Scanner::open(storage, segment.base, checkpoint.gapless_from, buffer)?;
+            let replayed = replay(storage, &mut scanner, &mut segment, self.interval);
+            let replayed = replayed.and_then(|()| match next {
+                Some(next) if next != segment.next_offset => Err(scanner.damage(Fault::Missing)),
+                _ => Ok(()),
+            });
+            match (replayed, next) {
+                (Ok(()), Some(next)) => {
+                    segment.seal(storage)?;
+                    segment = Segment::empty(next);
+                }
+                (Ok(()), None) => return Ok((segment, segment.trim_indexes(storage).map(|()| 0)?)),
+                (Err(LogError::Damaged(damage)), _)
+                    if scanner.is_torn(damage.fault, checkpoint, next.is_none())? =>
+                {
+                    return Ok((segment, self.cut_after(&segment, scanner.end)?));
+                }
+                (Err(error), _) => return Err(error),
+            }
+        }
+    }
+
+    fn cut_after(&self, segment: &Segment, size: u64) -> Result<u64, StorageError> {
+        let later = remove_segments_after(self.storage, segment.base)?;
+        self.storage.forget_foreign(segment.next_offset)?;
+        self.storage.cut(FileKind::Log.of(segment.base), segment.size)?;
+        segment.trim_indexes(self.storage)?;
+        Ok(later + size - segment.size)
+    }
+
+    /// Whether the files still hold at least what the checkpoint says.
+    fn is_as_saved(&self, saved: &Segment, buffer: &mut [u8]) -> Result<bool, LogError> {
+        for (kind, size) in saved.index_sizes() {
+            if self.storage.open(kind.of(saved.base))?.map(|file| file.size()).transpose()?
+                < Some(size)
+            {
+                return Ok(false);
+            }
+        }
+        Ok(self.last_leader_epoch(saved, buffer)?.is_some())
+    }
+
+    /// The leader epoch of the segment's last batch, if that is sound and where it should be.
+    fn last_leader_epoch(
+        &self,
+        segment: &Segment,
+        buffer: &mut [u8],
+    ) -> Result<Option<i32>, LogError> {
+        let mut scanner = Scanner::open(self.storage, segment.base, u64::MAX, buffer)?;
+        (scanner.position, scanner.end) =
+            (segment.last_batch_position, scanner.end.min(segment.size));
+        let last = scanner.next(&mut Check::Crc).ok().flatten();
+        let ends_there =
+            (scanner.position, scanner.next_offset) == (segment.size, segment.next_offset);
+        Ok(last.filter(|_| ends_there).map(|(_, header)| header.leader_epoch()))
+    }
+
+    fn rebuild_missing_indexes(&self, end: u64, buffer: &mut [u8]) -> Result<(), LogError> {
+        for base in segments_from(self.storage, 0).take_while(|&base| base < end) {
+            let [offsets, times] = Segment::INDEXES.map(|kind| self.storage.open(kind.of(base)));
+            if offsets?.and(times?).is_none() {
+                reindex(self.storage, base, self.interval, buffer)?.seal(self.storage)?;
+                Segment::sync(self.storage, base)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Checks and indexes the batches after those that `segment` has counted, up to the first bad one.
+fn replay(
+    storage: &dyn Storage,
+    scanner: &mut Scanner<'_>,
+    segment: &mut Segment,
+    interval: u32,
+) -> Result<(), LogError> {
+    Segment::create_indexes(storage, segment.base)?;
+    (scanner.position, scanner.next_offset) = (segment.size, segment.next_offset);
+    let mut entries = NewEntries::default();
+    loop {
+        let next = scanner.next(&mut Check::Crc);
+        if let Ok(Some((_, header))) = &next {
+            segment.add(header, interval, &mut entries);
+        }
+        if entries.is_full() || !matches!(next, Ok(Some(_))) {
+            segment.write(storage, &mut entries)?;
+        }
+        if next?.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+/// Builds the indexes of a sound segment afresh.
+pub(super) fn reindex(
+    storage: &dyn Storage,
+    base: u64,
+    interval: u32,
+    buffer: &mut [u8],
+) -> Result<Segment, LogError> {
+    let mut segment = Segment::empty(base);
+    replay(storage, &mut Scanner::open(storage, base, u64::MAX, buffer)?, &mut segment, interval)?;
+    segment.trim_indexes(storage)?;
+    Ok(segment)
+}
+
+/// Removes the newest first, so that what is left is a prefix. Returns how many bytes went.
+pub(super) fn remove_segments_after(storage: &dyn Storage, base: u64) -> Result<u64, StorageError> {
+    let mut bytes = 0;
+    while let Some(last) = storage.segment_at_or_before(u64::MAX).filter(|&last| last > base) {
+        bytes += storage.open(FileKind::Log.of(last))?.map_or(Ok(0), |file| file.size())?;
+        Segment::remove(storage, last)?;
+    }
+    storage.sync_directory()?;
+    Ok(bytes)
+}

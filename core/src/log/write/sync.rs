@@ -1,0 +1,103 @@
+//! Making appends durable.
+
+use core::ops::Deref;
+
+use super::{Log, extent_of};
+use crate::log::format::Segment;
+use crate::log::storage::segments_from;
+use crate::log::{FileKind, LogError, Position, Storage, StorageError};
+
+/// A sync that can run while the log is appended to, so that many appends share one.
+/// Only one may be under way at a time.
+#[derive(Debug)]
+#[must_use = "nothing is durable until the sync is run and finished"]
+pub struct PendingSync {
+    first_segment: u64,
+    last_segment: u64,
+    last_size: u64,
+    end: Position,
+    outcome: Option<Result<(), StorageError>>,
+}
+
+impl PendingSync {
+    /// Does the slow part. Pass the result to [`Log::finish_sync`].
+    pub fn run(mut self, storage: &dyn Storage) -> Self {
+        let mut sealed =
+            segments_from(storage, self.first_segment).take_while(|&base| base < self.last_segment);
+        let rolled = self.first_segment < self.last_segment;
+        self.outcome = Some(
+            sealed
+                .try_for_each(|base| Segment::sync(storage, base))
+                .and_then(|()| storage.sync(FileKind::Log.of(self.last_segment)))
+                .and_then(|()| if rolled { storage.sync_directory() } else { Ok(()) }),
+        );
+        self
+    }
+}
+
+impl<S: Deref<Target: Storage + Sized>> Log<S> {
+    /// Records below this offset survive a power cut.
+    pub fn durable_offset(&self) -> u64 {
+        self.durable_offset
+    }
+
+    /// Makes everything durable. If that fails, the log stops: a storage may drop what it could not
+    /// write, and report success the next time.
+    pub fn sync(&mut self) -> Result<(), LogError> {
+        let pending = self.begin_sync()?.map(|pending| pending.run(&*self.storage));
+        pending.map_or(Ok(()), |pending| self.finish_sync(pending))
+    }
+
+    /// The first of three steps that make up [`sync`](Self::sync), unless there is nothing to do.
+    pub fn begin_sync(&self) -> Result<Option<PendingSync>, LogError> {
+        self.check_running()?;
+        let (first_segment, last_segment) = (self.checkpoint.synced.base, self.active.base);
+        let needed = self.durable_offset < self.active.next_offset || first_segment < last_segment;
+        let (last_size, end) = (self.active.size, self.extent.end());
+        Ok(needed.then_some(PendingSync {
+            first_segment,
+            last_segment,
+            last_size,
+            end,
+            outcome: None,
+        }))
+    }
+
+    /// The last step, after [`PendingSync::run`].
+    pub fn finish_sync(&mut self, pending: PendingSync) -> Result<(), LogError> {
+        let outcome =
+            pending.outcome.ok_or(LogError::Invalid("a sync must be run before it is finished"))?;
+        self.or_stop(|log| {
+            outcome?;
+            // A truncation or a later sync may have overtaken this one.
+            let overtaken = pending.end.offset < log.durable_offset
+                || pending.last_segment < log.checkpoint.synced.base;
+            if overtaken || pending.end.epoch != log.extent.end().epoch {
+                return Ok(());
+            }
+            if pending.last_segment > log.checkpoint.synced.base {
+                log.checkpoint.synced = Segment::empty(pending.last_segment);
+                log.checkpoint.save(&*log.storage)?;
+            }
+            log.checkpoint.mark(&*log.storage, pending.last_size)?;
+            log.durable_offset = pending.end.offset;
+            Ok(())
+        })
+    }
+
+    /// Syncs every file, and saves a checkpoint of the log as it is.
+    pub(super) fn settle(&mut self) -> Result<(), LogError> {
+        let (storage, checkpoint, end) =
+            (&*self.storage, &mut self.checkpoint, self.active.next_offset);
+        let first = checkpoint.synced.base.min(self.active.base);
+        segments_from(storage, first).try_for_each(|base| Segment::sync(storage, base))?;
+        storage.sync_directory()?;
+        let first_segment = storage.segment_at_or_after(0).unwrap_or(end);
+        checkpoint.start_offset = checkpoint.start_offset.max(first_segment).min(end);
+        checkpoint.gapless_from = checkpoint.gapless_from.min(end);
+        checkpoint.synced = self.active;
+        checkpoint.save(storage)?;
+        (self.extent, self.durable_offset) = (extent_of(checkpoint, &self.active), end);
+        Ok(())
+    }
+}

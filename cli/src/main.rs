@@ -11,10 +11,10 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{bench, recv, send, shuffle};
+use commands::{bench, log, recv, send, serve, shuffle};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Shuffles lines between files, processes and machines: partitioned, in order, in fixed memory.
+/// Shuffles lines between files, processes and machines, and keeps them in logs of Kafka's format.
 #[derive(Parser)]
 #[command(name = "penstock", version)]
 struct Cli {
@@ -30,6 +30,11 @@ enum Command {
     Send(send::Args),
     /// Write one consumer's lines from `send` processes to standard output
     Recv(recv::Args),
+    /// Write, read and check a log in Kafka's format
+    #[command(subcommand)]
+    Log(log::Command),
+    /// Let other machines read the logs in a directory
+    Serve(serve::Args),
     /// Measure speed on this machine
     #[command(subcommand)]
     Bench(bench::Command),
@@ -45,6 +50,8 @@ fn main() -> ExitCode {
         Command::Shuffle(args) => shuffle::run(args),
         Command::Send(args) => send::run(args),
         Command::Recv(args) => recv::run(args),
+        Command::Log(command) => log::run(command),
+        Command::Serve(args) => serve::run(args),
         Command::Bench(command) => bench::run(command),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

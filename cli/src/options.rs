@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
+use penstock::log::Durability;
 use penstock::{Node, NodeBuilder, Route};
 
 use crate::lines::KeyField;
@@ -28,7 +29,17 @@ pub(crate) fn url(text: &str) -> Result<String, &'static str> {
     is_url.then(|| text.to_owned()).ok_or("expected a URL, such as tcp://127.0.0.1:7000")
 }
 
-fn delimiter(text: &str) -> Result<char, &'static str> {
+pub(crate) fn durability(text: &str) -> Result<Durability, &'static str> {
+    match text {
+        "always" => Ok(Durability::EachAppend),
+        "never" => Ok(Durability::OperatingSystem),
+        _ => humantime::parse_duration(text)
+            .map(Durability::Every)
+            .or(Err("expected always, never, or a duration such as 100ms")),
+    }
+}
+
+pub(crate) fn delimiter(text: &str) -> Result<char, &'static str> {
     if text == r"\t" {
         Ok('\t')
     } else {

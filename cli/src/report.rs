@@ -56,14 +56,14 @@ impl Progress {
             tallies.into_iter().fold(Tally::default(), Tally::merge);
         let seconds = self.start.elapsed().as_secs_f64();
         let mut summary =
-            format!("{verb} {} ({}) in {seconds:.2} s", count_lines(lines), HumanBytes(bytes));
+            format!("{verb} {} ({}) in {seconds:.2} s", count(lines, "line"), HumanBytes(bytes));
         if let Some(&largest) = parts.iter().max() {
             let share = 100.0 * largest as f64 / lines.max(1) as f64;
             let _ =
                 write!(summary, "; the largest part of {} has {share:.1}% of them", parts.len());
         }
         if let Some(keyless) = keyless {
-            let _ = write!(summary, "; {} had no key", count_lines(keyless));
+            let _ = write!(summary, "; {} had no key", count(keyless, "line"));
         }
         drop(self);
         note(&summary);
@@ -81,6 +81,7 @@ pub(crate) fn note(text: &str) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
-fn count_lines(count: u64) -> String {
-    format!("{} line{}", HumanCount(count), if count == 1 { "" } else { "s" })
+pub(crate) fn count(number: u64, noun: &str) -> String {
+    let plural = if noun.ends_with("ch") { "es" } else { "s" };
+    format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { plural })
 }

@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fmt};
 
@@ -11,6 +12,7 @@ use penstock_tcp::TcpTransport;
 
 use crate::gate::JoinSpace;
 use crate::io::{BoxedTransport, Reactor};
+use crate::log::Catalog;
 use crate::{Node, StartError, memory};
 
 /// The settings of a [`Node`]. All have defaults.
@@ -23,6 +25,7 @@ pub struct NodeBuilder {
     links: Option<usize>,
     join_memory: Option<usize>,
     spill_dir: Option<PathBuf>,
+    log_root: Option<PathBuf>,
     listen: Vec<String>,
     dial: Vec<String>,
     advertise: Option<String>,
@@ -39,6 +42,7 @@ impl NodeBuilder {
             links: None,
             join_memory: None,
             spill_dir: None,
+            log_root: None,
             listen: Vec::new(),
             dial: Vec::new(),
             advertise: None,
@@ -65,7 +69,8 @@ impl NodeBuilder {
         self
     }
 
-    /// How many subpartitions, input channels and remote consumers may each be open at once.
+    /// How many subpartitions, input channels and remote consumers may each be open at once,
+    /// with a quarter as many fetches.
     /// By default two for each segment that the memory would hold, and at least 16.
     pub fn channels(mut self, count: usize) -> Self {
         self.channels = Some(count);
@@ -89,6 +94,12 @@ impl NodeBuilder {
     /// Where those files go. By default the system's temporary directory.
     pub fn spill_dir(mut self, path: impl Into<PathBuf>) -> Self {
         self.spill_dir = Some(path.into());
+        self
+    }
+
+    /// Serves each `topic-N` directory in `root` as a log of that name, only to be read.
+    pub fn serve_logs_in(mut self, root: impl Into<PathBuf>) -> Self {
+        self.log_root = Some(root.into());
         self
     }
 
@@ -166,9 +177,10 @@ impl NodeBuilder {
 
         let spill_dir = self.spill_dir.unwrap_or_else(env::temp_dir);
         let join_space = JoinSpace::new(self.join_memory.unwrap_or(self.memory), spill_dir);
-        let reactor =
-            Reactor::start(driver, self.transports, self.own_thread).map_err(StartError::Os)?;
-        Ok(Node::new(exchange, reactor, bound, join_space))
+        let catalog = Arc::new(Catalog::new(self.log_root));
+        let reactor = Reactor::start(driver, self.transports, catalog.clone(), self.own_thread)
+            .map_err(StartError::Os)?;
+        Ok(Node::new(exchange, reactor, bound, join_space, catalog))
     }
 
     /// Sizes the tables, and gives the rest of the memory to segments.
@@ -180,6 +192,7 @@ impl NodeBuilder {
         let channels = saturate(self.channels.unwrap_or(channels.clamp(16, 1 << 24)));
         (limits.subpartitions, limits.channels, limits.requests) = (channels, channels, channels);
         (limits.partitions, limits.gates) = (channels, channels);
+        limits.fetches = channels.div_ceil(4);
         let links = (self.memory / segment_size.max(4 << 10) / 16).clamp(2, 256);
         limits.links = saturate(self.links.unwrap_or(links));
 

@@ -24,6 +24,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! The [`log`] module has a durable log in Kafka's format, which nodes can serve to each other.
+//!
 //! # Ways to wait
 //!
 //! | | Write | Read |
@@ -35,13 +37,18 @@
 //! A thread that both writes and reads must not block in either.
 //!
 //! The pools, queues and credit are all in [`penstock_core`], which needs neither an allocator nor
-//! an operating system. This crate adds memory, threads, a clock and TCP.
+//! an operating system. This crate adds memory, threads, a clock, files and TCP.
+//!
+//! # Features
+//!
+//! `gzip`, `snappy`, `lz4` and `zstd` each add that codec for a log's batches. None is on by default.
 
 mod aligned;
 mod builder;
 mod error;
 mod gate;
 mod io;
+pub mod log;
 mod memory;
 mod node;
 mod watch;
@@ -55,7 +62,7 @@ pub use node::Node;
 pub use penstock_core::{
     ALIGNMENT_MAX, Attempt, Buffer, Cause, ChannelError, Detail, EDGE_NAME_MAX, EmitError, Flush,
     GateOptions, Instant, Key, KeyHash, LOCAL, Limits, NODE_NAME_MAX, OpenError, PartitionId,
-    PartitionOptions, PendingRecord, Rescale, Route, Source, Transport, Usage, transport,
+    PartitionOptions, PendingRecord, Rescale, Route, Source, Transport, Usage, batch, transport,
 };
 pub use penstock_tcp::TcpTransport;
 pub use watch::Watch;

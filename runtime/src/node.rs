@@ -13,6 +13,7 @@ use penstock_core::{
 
 use crate::gate::JoinSpace;
 use crate::io::Reactor;
+use crate::log::{Catalog, Origin, ReadOnlyLog, ReadOptions, Reader};
 use crate::{Gate, NodeBuilder, Writer};
 
 /// Opens writers and gates. Clones share the node, and so does every handle that it opens.
@@ -26,6 +27,7 @@ struct Inner {
     reactor: Arc<Reactor>,
     bound: Vec<String>,
     join_space: Arc<JoinSpace>,
+    catalog: Arc<Catalog>,
 }
 
 impl Node {
@@ -39,8 +41,15 @@ impl Node {
         reactor: Arc<Reactor>,
         bound: Vec<String>,
         join_space: JoinSpace,
+        catalog: Arc<Catalog>,
     ) -> Self {
-        Self(Arc::new(Inner { exchange, reactor, bound, join_space: Arc::new(join_space) }))
+        Self(Arc::new(Inner {
+            exchange,
+            reactor,
+            bound,
+            join_space: Arc::new(join_space),
+            catalog,
+        }))
     }
 
     /// What gates name this node by. A gate on this node reads such a source without a connection.
@@ -94,6 +103,24 @@ impl Node {
         Ok(Gate::new(gate, sources, self.0.join_space.clone(), self.clone()))
     }
 
+    /// Lets other nodes read `log` by `name`, in place of any log that had that name.
+    pub fn serve_log(&self, name: &str, log: &ReadOnlyLog) {
+        self.0.catalog.set(name, Some(log.clone()));
+    }
+
+    /// Undoes [`serve_log`](Self::serve_log). Answers that are under way are finished.
+    pub fn stop_serving_log(&self, name: &str) {
+        self.0.catalog.set(name, None);
+    }
+
+    /// A reader of the log that the node at `url` serves as `name`. It connects when first read.
+    pub fn log_reader(&self, url: &str, name: &str, options: ReadOptions) -> Reader {
+        Reader::new(
+            Origin::Remote { node: self.clone(), url: url.into(), log: name.into() },
+            options,
+        )
+    }
+
     /// Fails every writer and channel of `attempt` that is open on this node, and tells their
     /// other ends. Other attempts and jobs carry on.
     pub fn cancel(&self, attempt: impl Into<Attempt>) {
@@ -145,6 +172,10 @@ impl Node {
     /// What is in use at this moment.
     pub fn usage(&self) -> Usage {
         self.0.exchange.usage()
+    }
+
+    pub(crate) fn exchange(&self) -> &Exchange {
+        &self.0.exchange
     }
 
     pub(crate) fn block_on<T>(&self, poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {

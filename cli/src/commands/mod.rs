@@ -1,7 +1,9 @@
 //! One module for each command.
 
 pub(crate) mod bench;
+pub(crate) mod log;
 mod parts;
 pub(crate) mod recv;
 pub(crate) mod send;
+pub(crate) mod serve;
 pub(crate) mod shuffle;

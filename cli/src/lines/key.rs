@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use memchr::memmem::Finder;
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+use super::{without_end, without_mark};
 
 #[derive(Clone)]
 pub(crate) struct KeyField {
@@ -20,9 +20,8 @@ impl KeyField {
 
     /// `line` ends in a newline. A missing field is the empty key.
     pub(crate) fn of<'a>(&self, line: &'a [u8]) -> &'a [u8] {
-        let line = line.strip_suffix(b"\r\n").unwrap_or(&line[..line.len() - 1]);
         // On any line, since files that were joined with `cat` keep their marks.
-        let mut rest = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
+        let mut rest = without_mark(without_end(line));
         let Some(field) = self.field else { return rest };
         for _ in 1..field.get() {
             let Some(at) = self.delimiter.find(rest) else { return &[] };

@@ -64,7 +64,8 @@ pub struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub(super) fn new(cursor: Cursor, bytes: &'a [u8]) -> Self {
+    pub(super) fn new(mut cursor: Cursor, bytes: &'a [u8]) -> Self {
+        cursor.position.take_if(|&mut at| at == bytes.len() && cursor.left == 0);
         Self { cursor, bytes }
     }
 
@@ -86,7 +87,7 @@ impl<'a> Iterator for Records<'a> {
 /// A place among the records of a batch, which borrows nothing.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cursor {
-    /// `None` after an error.
+    /// `None` after the last record, and after an error.
     position: Option<usize>,
     legacy: bool,
     left: u32,
@@ -113,6 +114,12 @@ impl Cursor {
         }
     }
 
+    /// Whether [`next`](Self::next) has nothing more to give.
+    #[inline]
+    pub fn is_done(&self) -> bool {
+        self.position.is_none()
+    }
+
     /// The next record. `bytes` are the whole batch or, if it is compressed, what it decompressed to.
     #[inline(always)]
     pub fn next<'a>(&mut self, bytes: &'a [u8]) -> Result<Option<Record<'a>>, BatchError> {
@@ -120,11 +127,10 @@ impl Cursor {
             return Ok(None);
         };
         let record = match self.left {
-            0 if rest.is_empty() => return Ok(None),
             0 => self.read_legacy(&mut rest)?,
             _ => self.read(&mut rest).ok_or(Malformed("a malformed record"))?,
         };
-        self.position = Some(bytes.len() - rest.len());
+        self.position = (self.left > 0 || !rest.is_empty()).then_some(bytes.len() - rest.len());
         Ok(Some(record))
     }
 

@@ -84,7 +84,7 @@ headers! {
     }
     Answer {
         channel: U64, offset: U64, log: U64, epoch: U32, start_offset: U64, end_offset: U64,
-        segment: U64, segment_position: U64, gapless: u8
+        segment: U64, segment_position: U64, flags: u8
     }
     Data { channel: U64, sequence: U32, backlog: U32, skip: u8 }
     /// Credit, the sequence number of the end, or zero in an acknowledgement.
@@ -200,7 +200,7 @@ pub(super) fn encode_message(message: &Message) -> Head {
                 end_offset: info.end_offset.into(),
                 segment: info.segment.into(),
                 segment_position: info.segment_position.into(),
-                gapless: info.gapless.into(),
+                flags: u8::from(info.gapless) | u8::from(info.end_is_hidden) << 1,
             };
             head(kind::ANSWER, answer.as_bytes(), &[])
         }
@@ -263,7 +263,8 @@ fn decode_message(kind: u8, body: &[u8]) -> Option<Message> {
                 end_offset: it.end_offset.get(),
                 segment: it.segment.get(),
                 segment_position: it.segment_position.get(),
-                gapless: it.gapless != 0,
+                gapless: it.flags & 1 != 0,
+                end_is_hidden: it.flags & 2 != 0,
             },
         }),
         kind::REQUEST => {

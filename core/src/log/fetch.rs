@@ -60,6 +60,8 @@ pub struct FetchInfo {
     pub segment_position: u64,
     /// Whether each batch must start where the one before it ended.
     pub gapless: bool,
+    /// Whether `end_offset` is only where damage begins. A fetch from there says what it is.
+    pub end_is_hidden: bool,
 }
 
 /// The answer to a fetch: one range of one segment. It starts with a whole batch, and may end

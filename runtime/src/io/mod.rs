@@ -8,15 +8,17 @@ mod bell;
 mod parker;
 mod reactor;
 mod seat;
+mod waiters;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub(crate) use parker::with_thread_waker;
+pub(crate) use parker::{block_on, with_thread_waker};
 pub(crate) use reactor::Reactor;
+pub(crate) use waiters::Waiters;
 
 pub(crate) type BoxedTransport = Box<dyn penstock_core::Transport + Send>;
 
 /// For locks whose contents are valid at every step, so that a panic elsewhere changes nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

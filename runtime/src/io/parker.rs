@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Instant;
 
@@ -48,6 +48,28 @@ pub(super) fn with_local<T>(mut work: impl FnMut(&Local) -> T) -> T {
 /// Polls once, so that this thread's next `Node::poll` returns when the call can go on.
 pub(crate) fn with_thread_waker<T>(mut poll: impl FnMut(&mut Context<'_>) -> T) -> T {
     with_local(|local| poll(&mut Context::from_waker(&local.waker)))
+}
+
+/// Blocks on something that needs no node's I/O.
+pub(crate) fn block_on<T>(poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
+    block_on_with(poll, |parker| parker.park(None))
+}
+
+/// Polls until it is ready, and calls `wait` in between. That may return early.
+pub(super) fn block_on_with<T>(
+    mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    wait: impl Fn(&Arc<Parker>),
+) -> T {
+    with_local(|local| {
+        loop {
+            if let Poll::Ready(value) = poll(&mut Context::from_waker(&local.waker)) {
+                return value;
+            }
+            wait(&local.parker);
+            local.parker.reset();
+            local.swallowed.set(true);
+        }
+    })
 }
 
 impl Parker {

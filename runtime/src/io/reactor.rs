@@ -12,9 +12,10 @@ use std::{hint, io, mem};
 use penstock_core::Driver;
 
 use super::bell::Bell;
-use super::parker::{Local, Parker, with_local};
+use super::parker::{Local, Parker, block_on_with, with_local};
 use super::seat::Seat;
 use super::{BoxedTransport, lock};
+use crate::log::Catalog;
 
 /// How long a waiting thread stays awake. Sleeping and being woken cost about as much.
 const SPIN: Duration = Duration::from_micros(50);
@@ -71,9 +72,10 @@ impl Reactor {
     pub(crate) fn start(
         driver: Driver,
         transports: Vec<BoxedTransport>,
+        catalog: Arc<Catalog>,
         own_thread: bool,
     ) -> io::Result<Arc<Self>> {
-        let seat = Seat::new(driver, transports)?;
+        let seat = Seat::new(driver, transports, catalog)?;
         let reactor = Arc::new(Self {
             bell: seat.bell.clone(),
             descriptor: seat.descriptor(),
@@ -105,17 +107,8 @@ impl Reactor {
         self.descriptor
     }
 
-    pub(crate) fn block_on<T>(&self, mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
-        with_local(|local| {
-            loop {
-                if let Poll::Ready(value) = poll(&mut Context::from_waker(&local.waker)) {
-                    return value;
-                }
-                self.wait(&local.parker, None);
-                local.parker.reset();
-                local.swallowed.set(true);
-            }
-        })
+    pub(crate) fn block_on<T>(&self, poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
+        block_on_with(poll, |parker| self.wait(parker, None))
     }
 
     pub(crate) fn poll(&self, timeout: Duration) {

@@ -12,6 +12,7 @@ use penstock_core::Driver;
 
 use super::BoxedTransport;
 use super::bell::Bell;
+use crate::log::{Catalog, Serving};
 
 /// How long a closing node waits for its peers to hear of it.
 const LINGER: Duration = Duration::from_secs(1);
@@ -19,6 +20,7 @@ const LINGER: Duration = Duration::from_secs(1);
 pub(super) struct Seat {
     /// `None` once the node has stopped. The transports go first, for they hold the node's memory.
     running: Option<(Vec<BoxedTransport>, Driver)>,
+    logs: Serving,
     poll: mio::Poll,
     events: Events,
     pub(super) bell: Arc<Bell>,
@@ -30,7 +32,11 @@ pub(super) struct Seat {
 }
 
 impl Seat {
-    pub(super) fn new(driver: Driver, transports: Vec<BoxedTransport>) -> io::Result<Self> {
+    pub(super) fn new(
+        driver: Driver,
+        transports: Vec<BoxedTransport>,
+        catalog: Arc<Catalog>,
+    ) -> io::Result<Self> {
         let poll = mio::Poll::new()?;
         for descriptor in transports.iter().filter_map(|transport| transport.os_handle()) {
             poll.registry().register(&mut SourceFd(&descriptor), Token(0), Interest::READABLE)?;
@@ -39,6 +45,7 @@ impl Seat {
         Ok(Self {
             events: Events::with_capacity(transports.len() + 1),
             running: Some((transports, driver)),
+            logs: Serving::new(catalog, bell.clone().into()),
             poll,
             bell_waker: bell.clone().into(),
             bell,
@@ -70,7 +77,8 @@ impl Seat {
         }
         let origin = penstock_core::Instant::ORIGIN;
         let mut cx = Context::from_waker(&self.bell_waker);
-        let next = driver.poll(&mut cx, origin + (now - self.origin), transports);
+        let next =
+            driver.poll_serving(&mut cx, origin + (now - self.origin), transports, &mut self.logs);
         let next = next.and_then(|next| self.origin.checked_add(next.since(origin)));
         self.deadline = next.into_iter().chain(self.linger_until).min();
         if self.linger_until.is_some_and(|until| until <= now || driver.connections() == 0) {

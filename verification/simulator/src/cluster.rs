@@ -3,12 +3,14 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
+use penstock_core::log::Logs;
 use penstock_core::{Config, Driver, Exchange, Instant, Limits, Region, Transport};
 
 use crate::{Network, SimTransport};
@@ -16,7 +18,7 @@ use crate::{Network, SimTransport};
 /// Nodes that run only inside [`settle`](Self::settle) and [`advance`](Self::advance).
 ///
 /// A driver is polled only when it has been woken or its deadline has come, so a lost wake-up shows.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Cluster {
     network: Network,
     nodes: BTreeMap<String, Node>,
@@ -24,10 +26,10 @@ pub struct Cluster {
     boots: u64,
 }
 
-#[derive(Debug)]
 struct Node {
     transport: SimTransport,
     driver: Driver,
+    logs: Option<Box<dyn Logs>>,
     woken: Arc<Flag>,
     deadline: Option<Instant>,
 }
@@ -47,10 +49,10 @@ impl Cluster {
         Self::default()
     }
 
-    /// Settings for a small node: this many segments of 256 bytes, and four links.
+    /// Settings for a small node: this many segments of 256 bytes, four links and four fetches.
     pub fn config(segments: u32) -> Config<'static> {
         let mut limits = Limits::new(segments);
-        (limits.segment_size, limits.links) = (256, 4);
+        (limits.segment_size, limits.links, limits.fetches) = (256, 4, 4);
         Config::new(limits)
     }
 
@@ -68,8 +70,17 @@ impl Cluster {
         let started = penstock_core::start(heap_region(config.limits.bytes()), &config);
         let (exchange, driver) = started.expect("valid settings");
         let woken = Arc::new(Flag(true.into()));
-        self.nodes.insert(host.to_owned(), Node { transport, driver, woken, deadline: None });
+        self.nodes
+            .insert(host.to_owned(), Node { transport, driver, logs: None, woken, deadline: None });
         exchange
+    }
+
+    /// Makes a node answer fetches from `logs`, and look at those that wait again.
+    pub fn serve(&mut self, host: &str, logs: impl Logs + 'static) {
+        if let Some(node) = self.nodes.get_mut(host) {
+            node.logs = Some(Box::new(logs));
+            node.deadline = Some(self.now);
+        }
     }
 
     /// Stops a node without a word to its peers, as a crash does.
@@ -107,6 +118,15 @@ impl Cluster {
     }
 }
 
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cluster")
+            .field("hosts", &self.nodes.keys())
+            .field("now", &self.now)
+            .finish_non_exhaustive()
+    }
+}
+
 impl Node {
     fn poll_if_due(&mut self, now: Instant) -> bool {
         let woken = self.woken.0.swap(false, Ordering::Relaxed);
@@ -114,7 +134,11 @@ impl Node {
         if due {
             let waker = Waker::from(self.woken.clone());
             let mut cx = Context::from_waker(&waker);
-            self.deadline = self.driver.poll(&mut cx, now, &mut [&mut self.transport]);
+            let transports = &mut [&mut self.transport];
+            self.deadline = match &mut self.logs {
+                Some(logs) => self.driver.poll_serving(&mut cx, now, transports, &mut **logs),
+                None => self.driver.poll(&mut cx, now, transports),
+            };
         }
         due
     }

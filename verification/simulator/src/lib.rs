@@ -1,7 +1,7 @@
-//! A network and a clock that exist only in memory, for deterministic tests of Penstock nodes.
+//! A network, a disk and a clock that exist only in memory, for deterministic tests of Penstock nodes.
 //!
 //! A [`Network`] hands out transports for `sim://HOST`. A [`Cluster`] runs core nodes on one, under
-//! a clock that moves only when it is told to.
+//! a clock that moves only when it is told to. A [`Disk`] holds a log, and can lose power.
 //!
 //! ```
 //! use penstock_core::*;
@@ -21,9 +21,18 @@
 //! ```
 
 mod cluster;
+mod disk;
 mod network;
 mod transport;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use cluster::Cluster;
+pub use disk::Disk;
 pub use network::{Network, Stream};
 pub use transport::SimTransport;
+
+/// A test that has panicked still drops its handles.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::io::Read;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
 
 use penstock_core::transport::{ByteStream, TransportError};
 
-use crate::SimTransport;
+use crate::{SimTransport, lock};
 
 /// What one direction of a connection holds before it pushes back.
 const PIPE_CAPACITY: usize = 64 << 10;
@@ -126,7 +126,7 @@ impl Network {
     }
 
     fn with<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
-        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = lock(&self.0);
         let before = state.changes;
         let result = work(&mut state);
         let woken = if state.changes == before { Vec::new() } else { state.wakers.split_off(0) };

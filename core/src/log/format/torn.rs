@@ -43,7 +43,11 @@ impl Scanner<'_> {
             .filter(|header| fault == Fault::Cut && header.base_offset() == self.next_offset);
         let offset_min = own.map_or(self.next_offset, |header| header.next_offset());
         let mut budget = 4 * self.end;
-        for position in self.position + 1..self.end {
+        let mut position = self.position;
+        while position + 1 < self.end {
+            // A length is never zero, so a batch starts at most 11 zeroes before any other byte.
+            let zeroes = self.peek(position + 1, 1)?.iter().take_while(|&&byte| byte == 0).count();
+            position += 1 + zeroes.saturating_sub(11) as u64;
             let Ok(header) = self.header_at(position)? else { continue };
             if header.base_offset() < offset_min || header.last_offset() >= self.offset_limit {
                 continue;

@@ -77,6 +77,11 @@ impl Extent {
         self.end_offset
     }
 
+    /// The base offset of its last segment.
+    pub fn last_segment(&self) -> u64 {
+        self.last_segment
+    }
+
     /// The position of a reader that has read everything.
     pub fn end(&self) -> Position {
         self.epochs.at(self.end_offset)

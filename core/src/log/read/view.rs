@@ -55,6 +55,7 @@ impl<'a> View<'a> {
             segment: self.extent.last_segment,
             segment_position: self.extent.last_size,
             gapless: offset >= self.extent.gapless_from,
+            end_is_hidden: self.extent.damage.is_some(),
         };
         let Some(Found { segment, header, mut rest }) = found else {
             return Ok(FetchPlan { info, range: None, first_batch_size: 0, may_grow: true });

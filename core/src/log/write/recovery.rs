@@ -50,7 +50,7 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
         log.settle()?;
         // The checkpoint may be new.
         log.storage.sync_directory()?;
-        log.remove_segments_before_start()?;
+        log.remove_hidden()?;
         Ok(log)
     }
 }

@@ -24,6 +24,9 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
             }
             None => None,
         };
+        if surplus.is_none() && self.config.retention_age.is_none() {
+            return Ok(0);
+        }
         for base in segments_from(storage, 0) {
             surplus =
                 surplus.map_or(Ok(None), |it| size_of(base).map(|size| it.checked_sub(size)))?;
@@ -36,6 +39,13 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
 
     /// Makes `offset` the log's first, and deletes the segments that lie wholly below it.
     pub fn delete_before(&mut self, offset: u64) -> Result<(), LogError> {
+        self.hide_before(offset)?;
+        self.remove_hidden()
+    }
+
+    /// The first half of [`delete_before`](Self::delete_before), which removes no file. Give readers
+    /// on other threads the new extent before the second.
+    pub fn hide_before(&mut self, offset: u64) -> Result<(), LogError> {
         let (start, end) = (self.extent.start_offset, self.extent.end_offset);
         if offset > end {
             return Err(LogError::OutOfRange { start, end });
@@ -54,10 +64,12 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
             })?;
             self.extent.start_offset = offset;
         }
-        self.remove_segments_before_start()
+        Ok(())
     }
 
-    pub(super) fn remove_segments_before_start(&self) -> Result<(), LogError> {
+    /// Deletes the segments that lie wholly below the log's first offset.
+    pub fn remove_hidden(&mut self) -> Result<(), LogError> {
+        self.check_running()?;
         let first_kept = self.storage.segment_at_or_before(self.extent.start_offset);
         while let Some(base) =
             self.storage.segment_at_or_after(0).filter(|&base| Some(base) < first_kept)

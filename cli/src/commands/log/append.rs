@@ -1,0 +1,90 @@
+//! `penstock log append`.
+
+use std::mem;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use indicatif::HumanBytes;
+use memchr::memmem::Finder;
+use penstock::batch::{Compression, NewRecord};
+use penstock::log::{Durability, Log, ProducerOptions};
+
+use crate::lines::{self, Inputs};
+use crate::options;
+use crate::report::{self, Tally};
+
+const LINE_MAX: usize = 64 << 20;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Codec {
+    None,
+    Gzip,
+    Snappy,
+    Lz4,
+    Zstd,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The partition's directory, which is made if need be
+    #[arg(value_name = "DIR")]
+    directory: PathBuf,
+    /// The file to read; none, or `-`, is standard input
+    file: Option<PathBuf>,
+    /// What is before the first such character is the key [default: no keys]
+    #[arg(long, value_name = "C", value_parser = options::delimiter)]
+    key_delimiter: Option<char>,
+    /// How batches are compressed
+    #[arg(long, value_name = "NAME", value_enum, default_value = "none")]
+    codec: Codec,
+    /// The size of a full batch, before compression
+    #[arg(long, value_name = "SIZE", default_value = "16KiB", value_parser = options::size)]
+    batch_bytes: usize,
+    /// The size of a full segment
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = options::size)]
+    segment_bytes: usize,
+    /// When to sync, besides at the end
+    #[arg(long, value_name = "always|never|DURATION", default_value = "1s", value_parser = options::durability)]
+    sync: Durability,
+}
+
+pub(super) fn run(args: Args) -> Result<()> {
+    let inputs = Inputs::new(args.file.into_iter().collect())?;
+    let compression = match args.codec {
+        Codec::None => Compression::None,
+        Codec::Gzip => Compression::Gzip,
+        Codec::Snappy => Compression::Snappy,
+        Codec::Lz4 => Compression::Lz4,
+        Codec::Zstd => Compression::Zstd,
+    };
+    let settings =
+        Log::builder(args.sync).segment_bytes(args.segment_bytes as u64).compression(compression);
+    let log = settings.open(&args.directory)?;
+    if log.cut_on_opening() > 0 {
+        report::note(&format!("cut a torn tail of {}", HumanBytes(log.cut_on_opening())));
+    }
+    let start = log.extent()?.end_offset();
+    let mut producer = log.producer(ProducerOptions::new().batch_bytes(args.batch_bytes))?;
+    let delimiter = args.key_delimiter.map(|it| Finder::new(&it.to_string()).into_owned());
+
+    let (progress, mut tally, mut is_first) = (inputs.progress(), Tally::default(), true);
+    let sent = inputs.each_line(LINE_MAX, &progress.bar, |line| {
+        (tally.lines, tally.bytes) = (tally.lines + 1, tally.bytes + line.len() as u64);
+        let line = lines::without_end(line);
+        let line = if mem::take(&mut is_first) { lines::without_mark(line) } else { line };
+        let split = delimiter.as_ref().and_then(|it| Some((it.find(line)?, it.needle().len())));
+        let record = match split {
+            Some((at, len)) => NewRecord::new(&line[at + len..]).key(&line[..at]),
+            None => NewRecord::new(line),
+        };
+        Ok(producer.send(&record)?)
+    });
+    let sent = sent.and_then(|()| Ok(producer.flush()?));
+    drop(producer);
+    let (closed, appended) = (log.close(), log.extent()?.end_offset() - start);
+    sent.with_context(|| format!("only the first {appended} lines were appended"))?;
+    closed?;
+    progress.summarize("appended", vec![tally]);
+    Ok(())
+}

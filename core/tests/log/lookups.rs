@@ -1,0 +1,141 @@
+//! Indexes, lookups and fetch plans.
+
+use penstock_core::batch::*;
+use penstock_core::log::*;
+use penstock_simulator::Disk;
+
+use crate::support::*;
+
+const OFFSETS: FileName = FileKind::OffsetIndex.of(0);
+const TIMES: FileName = FileKind::TimeIndex.of(0);
+
+fn bases(bytes: &[u8]) -> Vec<u64> {
+    whole_batches(bytes).iter().map(|batch| batch.header().base_offset()).collect()
+}
+
+fn numbers(index: &[u8]) -> Vec<u32> {
+    index.as_chunks().0.iter().map(|&word| u32::from_be_bytes(word)).collect()
+}
+
+#[test]
+fn a_search_starts_at_the_greatest_entry_below_its_target() {
+    let disk = Disk::new();
+    let mut log = open(&disk, config(1 << 20)).unwrap();
+    for (size, count) in [(8200, 110), (100, 1), (2000, 4), (2700, 5), (100, 1)] {
+        append(&mut log, &sized(size, &vec![1; count], 0)).unwrap();
+    }
+    assert_eq!(numbers(&disk.files()[&OFFSETS]), [110, 8200, 120, 13_000]);
+    disk.take_reads(FIRST);
+    let plan = log.view().plan(&FetchRequest::new(Start::Offset(115))).unwrap();
+    assert_eq!(plan.info.segment_position, 10_300);
+    assert_eq!(disk.take_reads(FIRST), [8200..8261, 8300..8361, 10_300..10_361]);
+}
+
+#[test]
+fn a_fetch_honours_max_bytes_and_always_has_its_first_batch() {
+    let disk = Disk::new();
+    let mut log = open(&disk, config(4000)).unwrap();
+    (0..5).for_each(|_| _ = append(&mut log, &sized(1000, &[1; 10], 0)).unwrap());
+    let from = |offset, max_bytes| fetch(log.view(), Start::Offset(offset), max_bytes);
+    assert_eq!(
+        (from(0, 3500).unwrap().len(), bases(&from(0, 3500).unwrap())),
+        (3500, vec![0, 10, 20])
+    );
+    assert_eq!(bases(&from(30, 3500).unwrap()), [30]);
+    assert_eq!((from(15, 10).unwrap().len(), bases(&from(15, 10).unwrap())), (1000, vec![10]));
+    assert_eq!(from(50, 10), Ok(vec![]));
+    assert_eq!(from(51, 10), Err(LogError::OutOfRange { start: 0, end: 50 }));
+}
+
+#[test]
+fn any_lookup_scans_at_most_one_interval_and_one_batch() {
+    let (disk, mut rng) = (Disk::new(), fastrand::Rng::with_seed(1));
+    let mut settings = config(1 << 30);
+    settings.index_interval = 500;
+    let (mut log, mut times) = (open(&disk, settings).unwrap(), Vec::new());
+    // Enough entries to have a warm section, and with times that stall, jump and go back.
+    for number in 0..4000 {
+        times.push(number / 300 * 1000 + rng.i64(0..3) * rng.i64(0..600));
+        append(&mut log, &sized(rng.usize(80..400), &times[times.len() - 1..], 0)).unwrap();
+        if number % 1000 == 0 {
+            log.close().unwrap();
+            log = open(&disk, settings).unwrap();
+        }
+    }
+    assert!(disk.files()[&OFFSETS].len() > 8192 + 8);
+    let by_time = (0..15_000)
+        .step_by(7)
+        .map(|time| (Start::Time(time), times.iter().position(|&it| it >= time)));
+    for (start, expected) in
+        (0..4000).map(|offset| (Start::Offset(offset as u64), Some(offset))).chain(by_time)
+    {
+        disk.take_reads(FIRST);
+        let plan = log.view().plan(&FetchRequest::new(start)).unwrap();
+        assert_eq!(plan.info.position.offset, expected.unwrap_or(4000) as u64, "{start:?}");
+        let reads = disk.take_reads(FIRST);
+        assert!(reads[reads.len() - 1].start - reads[0].start <= 500 + 400, "{start:?}");
+        assert!(reads.iter().all(|read| read.end - read.start <= 61));
+    }
+    disk.take_reads(OFFSETS);
+    fetch(log.view(), Start::Offset(3990), 0).unwrap();
+    let size = disk.files()[&OFFSETS].len() as u64;
+    assert!(disk.take_reads(OFFSETS).iter().all(|read| read.end >= size - 8192));
+    assert_eq!(damage(&disk), []);
+}
+
+/// Redpanda stored a client's unset maximum as it was, which hid the batch from a lookup by time.
+#[test]
+fn an_unset_maximum_timestamp_is_worked_out() {
+    let disk = Disk::new();
+    let (mut log, mut batch) = (open(&disk, config(1000)).unwrap(), sized(100, &[1000], 0));
+    batch[35..43].fill(0xff);
+    reseal(&mut batch);
+    append(&mut log, &batch).unwrap();
+    assert_eq!(fetch(log.view(), Start::Time(1000), 0).unwrap(), sized(100, &[1000], 0));
+}
+
+/// Kafka took the zeroes of an untrimmed time index for the newest timestamp, and deleted early.
+#[test]
+fn zero_padded_indexes_are_read_up_to_their_padding() {
+    let disk = Disk::new();
+    let mut log = open(&disk, config(1 << 20)).unwrap();
+    (0..22).for_each(|time| _ = append(&mut log, &sized(1000, &[5000 + time], 0)).unwrap());
+    disk.remove(FileName::CHECKPOINT).unwrap();
+    let trimmed = disk.files();
+    edit(&disk, OFFSETS, |index| index.resize(10_485_760, 0));
+    edit(&disk, TIMES, |index| index.resize(10_485_756, 0));
+    with_view(&disk, |view| {
+        assert_eq!(view.max_timestamp(0), Ok(5021));
+        assert_eq!(bases(&fetch(view, Start::Time(5017), 0).unwrap()), [17]);
+    });
+    assert_eq!(damage(&disk), []);
+
+    let mut settings = config(1 << 20);
+    settings.retention_age = Some(std::time::Duration::from_secs(1));
+    let mut log = open(&disk, settings).unwrap();
+    log.apply_retention(6021).unwrap();
+    assert_eq!(log.extent().start_offset(), 0);
+    assert!([OFFSETS, TIMES].iter().all(|name| disk.files()[name] == trimmed[name]));
+}
+
+#[test]
+fn a_wrong_index_costs_time_and_never_records() {
+    let (disk, mut rng) = (Disk::new(), fastrand::Rng::with_seed(2));
+    let mut log = open(&disk, config(1 << 20)).unwrap();
+    (0..30).for_each(|time| _ = append(&mut log, &sized(1000, &[time], 0)).unwrap());
+    log.close().unwrap();
+    for _ in 0..200 {
+        let (disk, name) = (copy(&disk), [OFFSETS, TIMES][rng.usize(..2)]);
+        edit(&disk, name, |index| *rng.choice(index.iter_mut()).unwrap() ^= 1 << rng.u8(..8));
+        assert_eq!(
+            damage(&disk).iter().map(|it| (it.file, it.fault)).collect::<Vec<_>>(),
+            [(name, Fault::Index)]
+        );
+        assert_eq!(with_view(&disk, contents).unwrap().len(), 30);
+        repair(&disk, config(1 << 20), &mut [0; 100], &mut NoCodecs, &mut |loss| {
+            assert_eq!(loss.bytes, 0)
+        })
+        .unwrap();
+        assert_eq!(damage(&disk), []);
+    }
+}

@@ -1,0 +1,12 @@
+//! Batches and the log through their public API, on a simulated disk and network.
+//!
+//! A test that names another implementation guards against a fault which that one shipped.
+
+mod batches;
+mod crashes;
+mod damage;
+mod lookups;
+mod ram;
+mod served;
+mod support;
+mod upkeep;

@@ -1,0 +1,96 @@
+//! The logs that a node serves.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
+
+use penstock_core::log::Logs;
+
+use super::{Error, FetchPlan, FetchRequest, LogError, ReadOnlyLog, StorageError};
+use crate::io::lock;
+
+pub(crate) struct Catalog {
+    logs: Mutex<HashMap<String, ReadOnlyLog>>,
+    root: Option<PathBuf>,
+}
+
+impl Catalog {
+    pub(crate) fn new(root: Option<PathBuf>) -> Self {
+        Self { logs: Mutex::default(), root }
+    }
+
+    pub(crate) fn set(&self, name: &str, log: Option<ReadOnlyLog>) {
+        let _replaced = match log {
+            Some(log) => lock(&self.logs).insert(name.to_owned(), log),
+            None => lock(&self.logs).remove(name),
+        };
+    }
+
+    fn find(&self, name: &str) -> Result<ReadOnlyLog, LogError> {
+        if let Some(log) = lock(&self.logs).get(name) {
+            return Ok(log.clone());
+        }
+        let root = self.root.as_ref().filter(|_| ReadOnlyLog::is_partition_name(name));
+        let path = root.map(|root| root.join(name)).filter(|path| path.is_dir());
+        let log =
+            ReadOnlyLog::open(path.ok_or(LogError::NoSuchLog)?).map_err(|error| match error {
+                Error::Io { error, .. } => StorageError::new(error).into(),
+                other => other.log_error().unwrap_or(LogError::NoSuchLog),
+            })?;
+        Ok(lock(&self.logs).entry(name.to_owned()).or_insert(log).clone())
+    }
+}
+
+impl ReadOnlyLog {
+    /// Whether `name` has the form `topic-N` of a partition's directory, in Kafka's alphabet.
+    /// Such a name cannot lead out of the directory that it is joined to.
+    pub fn is_partition_name(name: &str) -> bool {
+        name.rsplit_once('-').is_some_and(|(topic, partition)| {
+            let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+            !topic.is_empty() && name.bytes().all(is_legal) && partition.parse::<u32>().is_ok()
+        })
+    }
+}
+
+/// The catalog as the node's driver uses it.
+pub(crate) struct Serving {
+    catalog: Arc<Catalog>,
+    news: Arc<News>,
+}
+
+/// Notes that it was a log that woke the driver, so that other traffic costs no planning.
+struct News {
+    changed: AtomicBool,
+    driver: Waker,
+}
+
+impl Wake for News {
+    fn wake(self: Arc<Self>) {
+        self.changed.store(true, Ordering::Release);
+        self.driver.wake_by_ref();
+    }
+}
+
+impl Serving {
+    pub(crate) fn new(catalog: Arc<Catalog>, driver: Waker) -> Self {
+        Self { catalog, news: Arc::new(News { changed: false.into(), driver }) }
+    }
+}
+
+impl Logs for Serving {
+    fn poll_plan(
+        &mut self,
+        _: &mut Context<'_>,
+        log: &str,
+        request: &FetchRequest,
+    ) -> Poll<Result<FetchPlan, LogError>> {
+        let waker = Waker::from(self.news.clone());
+        self.catalog.find(log)?.poll_plan(&mut Context::from_waker(&waker), request)
+    }
+
+    fn take_changed(&mut self) -> bool {
+        self.news.changed.swap(false, Ordering::AcqRel)
+    }
+}

@@ -1,0 +1,79 @@
+//! The errors of a log on a host.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use penstock_core::log::LogError;
+use penstock_core::{Cause, OpenError};
+
+/// Why a log could not be opened, written or read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The log itself refused, here or on the node that serves it.
+    #[error("{}: {error}", log.escape_debug())]
+    #[non_exhaustive]
+    Log {
+        /// The log's directory or URL.
+        log: String,
+        /// What it said.
+        error: Box<LogError>,
+    },
+    /// The log's directory could not be made, listed or locked.
+    #[error("cannot open {path:?}: {error}")]
+    #[non_exhaustive]
+    Io {
+        /// The path.
+        path: PathBuf,
+        /// What the operating system said.
+        error: io::Error,
+    },
+    /// A log has one writer at a time.
+    #[error("another writer has {0:?}; close that one, or open the log only to read")]
+    Locked(PathBuf),
+    /// A Kafka broker holds this lock on the directory above the log.
+    #[error("a running broker holds {0:?}; stop it, or open the log only to read")]
+    BrokerRunning(PathBuf),
+    /// A fetch failed on its way. Reading again tries again from the same position.
+    #[error("{}: {cause}", log.escape_debug())]
+    #[non_exhaustive]
+    Fetch {
+        /// The log's URL.
+        log: String,
+        /// What happened.
+        cause: Box<Cause>,
+    },
+    /// The node has no room for a fetch.
+    #[error("cannot start a fetch: {0}")]
+    Open(#[from] OpenError),
+}
+
+impl Error {
+    /// What the log itself said, if it was the one to refuse.
+    pub fn log_error(&self) -> Option<LogError> {
+        let Self::Log { error, .. } = self else { return None };
+        Some(**error)
+    }
+
+    pub(super) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |error| Self::Io { path: path.into(), error }
+    }
+
+    pub(super) fn of(log: impl std::fmt::Display, error: impl Into<LogError>) -> Self {
+        Self::Log { log: log.to_string(), error: Box::new(error.into()) }
+    }
+
+    /// A served log's refusals read just as a local one's.
+    pub(super) fn of_fetch(log: impl std::fmt::Display, cause: Cause) -> Self {
+        Self::of(
+            &log,
+            match cause {
+                Cause::NoSuchLog => LogError::NoSuchLog,
+                Cause::OutOfRange { start, end } => LogError::OutOfRange { start, end },
+                Cause::LogTruncated { offset } => LogError::Truncated { offset },
+                Cause::OtherLog => LogError::OtherLog,
+                _ => return Self::Fetch { log: log.to_string(), cause: Box::new(cause) },
+            },
+        )
+    }
+}

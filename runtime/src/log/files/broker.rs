@@ -1,0 +1,56 @@
+//! The files that only a Kafka broker writes, as far as they bear on the log.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use penstock_core::log::FileName;
+
+use super::listing::Listing;
+use super::unless_missing;
+
+/// A version, a producer id, and then the first, the last and the last stable offset.
+const ABORTED_TRANSACTION_SIZE: usize = 34;
+const LAST_OFFSET_AT: usize = 18;
+
+/// Where a compacted segment is, between the removal of those it replaces and its own renaming.
+pub(super) fn swap_path(directory: &Path, name: FileName) -> PathBuf {
+    directory.join(format!("{name}.swap"))
+}
+
+fn path_of(directory: &Path, offset: u64, suffix: &str) -> PathBuf {
+    directory.join(format!("{offset:020}.{suffix}"))
+}
+
+/// The offset below which the broker has been told to delete records, or 0.
+pub(super) fn start_offset(directory: &Path) -> u64 {
+    let find = || {
+        let (topic, partition) = directory.file_name()?.to_str()?.rsplit_once('-')?;
+        let lines =
+            fs::read_to_string(directory.with_file_name("log-start-offset-checkpoint")).ok()?;
+        let prefix = format!("{topic} {partition} ");
+        lines.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
+    };
+    find().unwrap_or(0)
+}
+
+/// The snapshot stays: it may be all that shows that a broker has had the log.
+pub(super) fn remove_companions(directory: &Path, log: FileName) -> io::Result<()> {
+    let companions = [swap_path(directory, log), path_of(directory, log.segment, "txnindex")];
+    companions.iter().try_for_each(|path| unless_missing(fs::remove_file(path)).map(drop))
+}
+
+/// A broker would otherwise apply these to whatever records get the same offsets next.
+pub(super) fn forget(directory: &Path, listing: &mut Listing, end: u64) -> io::Result<()> {
+    for offset in listing.snapshots.split_off(&(end + 1)) {
+        unless_missing(fs::remove_file(path_of(directory, offset, "snapshot")))?;
+    }
+    let Some(&segment) = listing.segments.last() else { return Ok(()) };
+    let path = path_of(directory, segment, "txnindex");
+    let Some(index) = unless_missing(fs::read(&path))? else { return Ok(()) };
+    let entries = index.as_chunks::<ABORTED_TRANSACTION_SIZE>().0;
+    let kept =
+        entries.partition_point(|entry| entry[LAST_OFFSET_AT..][..8] < end.to_be_bytes()[..]);
+    let file = fs::File::options().write(true).open(path)?;
+    file.set_len((kept * ABORTED_TRANSACTION_SIZE) as u64)?;
+    file.sync_data()
+}

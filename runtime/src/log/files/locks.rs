@@ -1,0 +1,72 @@
+//! Keeping other writers, and a broker, away from a log.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::io::Errno;
+
+use super::unless_missing;
+use crate::io::lock;
+use crate::log::Error;
+
+/// The brokers' lock files that this process holds, and for how many logs. Closing any descriptor
+/// of a file releases all of a process's `fcntl` locks on it, so there must be only one.
+static BROKER_LOCKS: Mutex<BTreeMap<PathBuf, (File, usize)>> = Mutex::new(BTreeMap::new());
+
+pub(in crate::log) struct WriterLock {
+    directory: File,
+    broker_lock: Option<PathBuf>,
+}
+
+impl WriterLock {
+    pub(in crate::log) fn acquire(path: &Path) -> Result<Self, Error> {
+        let directory = File::open(path).map_err(Error::io(path))?;
+        directory.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::Locked(path.into()),
+            TryLockError::Error(error) => Error::io(path)(error),
+        })?;
+        let broker_lock = path.canonicalize().map_err(Error::io(path))?.with_file_name(".lock");
+        Ok(Self { directory, broker_lock: share(&broker_lock)?.then_some(broker_lock) })
+    }
+}
+
+/// A shared lock is refused under a running broker, and keeps one from starting.
+/// Returns false if there is no lock file.
+fn share(path: &Path) -> Result<bool, Error> {
+    match lock(&BROKER_LOCKS).entry(path.into()) {
+        Entry::Occupied(held) => held.into_mut().1 += 1,
+        Entry::Vacant(vacant) => {
+            let Some(file) = unless_missing(File::open(path)).map_err(Error::io(path))? else {
+                return Ok(false);
+            };
+            fcntl_lock(&file, FlockOperation::NonBlockingLockShared).map_err(
+                |error| match error {
+                    Errno::AGAIN | Errno::ACCESS => Error::BrokerRunning(path.into()),
+                    _ => Error::io(path)(error.into()),
+                },
+            )?;
+            vacant.insert((file, 1));
+        }
+    }
+    Ok(true)
+}
+
+impl Drop for WriterLock {
+    fn drop(&mut self) {
+        // Closing would not be enough while a child process that is starting shares the descriptor.
+        let _ = self.directory.unlock();
+        let mut locks = lock(&BROKER_LOCKS);
+        if let Some(Entry::Occupied(mut held)) =
+            self.broker_lock.take().map(|path| locks.entry(path))
+        {
+            held.get_mut().1 -= 1;
+            if held.get().1 == 0 {
+                held.remove();
+            }
+        }
+    }
+}

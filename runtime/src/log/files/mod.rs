@@ -1,0 +1,227 @@
+//! A partition's directory as the core's `Storage`.
+
+mod broker;
+mod handles;
+mod listing;
+mod locks;
+
+use std::io::{self, IoSlice};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::time::{SystemTime, UNIX_EPOCH};
+use std::{fmt, fs};
+
+use handles::{Handle, Handles};
+use listing::Listing;
+pub(super) use locks::WriterLock;
+use penstock_core::log::{File, FileKind, FileName, Foreign, Storage, StorageError};
+
+pub(super) struct Directory {
+    path: PathBuf,
+    writable: bool,
+    /// Held to read while a file is opened and to write while one is replaced, so that no handle to
+    /// an old file can be cached under a new one's name.
+    listing: RwLock<Listing>,
+    handles: Handles,
+}
+
+fn explain(name: impl fmt::Display) -> impl FnOnce(io::Error) -> StorageError {
+    move |error| match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => {
+            StorageError::full(format_args!("{name}: {error}"))
+        }
+        _ => StorageError::new(format_args!("{name}: {error}")),
+    }
+}
+
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub(super) fn millis_since_1970(time: SystemTime) -> i64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+}
+
+impl Directory {
+    pub(super) fn open(path: &Path, writable: bool) -> io::Result<Self> {
+        let path = path.canonicalize()?;
+        let listing = RwLock::new(Listing::read(&path)?);
+        Ok(Self { path, writable, listing, handles: Handles::new() })
+    }
+
+    /// Makes the directory and its parents, durably.
+    pub(super) fn create(path: &Path) -> io::Result<()> {
+        let path = std::path::absolute(path)?;
+        let missing = path.ancestors().take_while(|directory| !directory.exists()).count();
+        fs::create_dir_all(&path)?;
+        path.ancestors()
+            .skip(1)
+            .take(missing)
+            .try_for_each(|parent| fs::File::open(parent)?.sync_all())
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Catches up with another process's changes. Returns whether there may have been any.
+    pub(super) fn refresh(&self, force: bool) -> Result<bool, StorageError> {
+        let unlisted = || explain("the directory");
+        if !force && self.listing().is_current(&self.path).map_err(unlisted())? {
+            return Ok(false);
+        }
+        let mut listing = self.listing_mut();
+        *listing = Listing::read(&self.path).map_err(unlisted())?;
+        self.handles.forget_all();
+        Ok(true)
+    }
+
+    fn listing(&self) -> RwLockReadGuard<'_, Listing> {
+        self.listing.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn listing_mut(&self) -> RwLockWriteGuard<'_, Listing> {
+        self.listing.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn path_of(&self, name: FileName) -> PathBuf {
+        self.path.join(name.to_string())
+    }
+
+    fn handle(&self, name: FileName) -> io::Result<Option<Arc<Handle>>> {
+        if let Some(handle) = self.handles.get(name) {
+            return Ok(Some(handle));
+        }
+        let _no_replacing = self.listing();
+        let open =
+            |path| unless_missing(fs::File::options().read(true).write(self.writable).open(path));
+        let file = match open(self.path_of(name))? {
+            None if name.kind == FileKind::Log => open(broker::swap_path(&self.path, name))?,
+            file => file,
+        };
+        Ok(file.map(|file| self.handles.insert(name, file)))
+    }
+
+    fn with_file(
+        &self,
+        name: FileName,
+        work: impl FnOnce(&fs::File) -> io::Result<()>,
+    ) -> Result<(), StorageError> {
+        let handle =
+            self.handle(name).and_then(|handle| Ok(handle.ok_or(io::ErrorKind::NotFound)?));
+        handle.and_then(|handle| work(&handle.file)).map_err(explain(name))
+    }
+
+    /// Freeing a large file is slow. With a handle held, that happens after the lock is released.
+    fn replace(
+        &self,
+        name: FileName,
+        work: impl FnOnce(&mut Listing) -> io::Result<()>,
+    ) -> Result<(), StorageError> {
+        let _held = self.handle(name);
+        let mut listing = self.listing_mut();
+        self.handles.forget(name);
+        work(&mut listing).map_err(explain(name))
+    }
+}
+
+impl Storage for Directory {
+    fn segment_at_or_before(&self, offset: u64) -> Option<u64> {
+        self.listing().segments.range(..=offset).next_back().copied()
+    }
+
+    fn segment_at_or_after(&self, offset: u64) -> Option<u64> {
+        self.listing().segments.range(offset..).next().copied()
+    }
+
+    fn open(&self, name: FileName) -> Result<Option<File>, StorageError> {
+        Ok(self.handle(name).map_err(explain(name))?.map(|handle| File::from_arc(handle)))
+    }
+
+    fn create(&self, name: FileName) -> Result<(), StorageError> {
+        let mut options = fs::File::options();
+        let file =
+            options.read(true).write(true).create(true).truncate(false).open(self.path_of(name));
+        self.handles.insert(name, file.map_err(explain(name))?);
+        if name.kind == FileKind::Log {
+            self.listing_mut().segments.insert(name.segment);
+        }
+        Ok(())
+    }
+
+    fn write(
+        &self,
+        name: FileName,
+        mut position: u64,
+        parts: &[&[u8]],
+    ) -> Result<(), StorageError> {
+        self.with_file(name, |file| {
+            for parts in parts.chunks(4) {
+                let mut slices =
+                    [0, 1, 2, 3].map(|at| IoSlice::new(parts.get(at).unwrap_or(&&[][..])));
+                let mut rest = &mut slices[..parts.len()];
+                while !rest.is_empty() {
+                    let written =
+                        rustix::io::retry_on_intr(|| rustix::io::pwritev(file, rest, position))?;
+                    position += written as u64;
+                    IoSlice::advance_slices(&mut rest, written);
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn cut(&self, name: FileName, size: u64) -> Result<(), StorageError> {
+        self.with_file(name, |file| {
+            if file.metadata()?.len() > size { file.set_len(size) } else { Ok(()) }
+        })
+    }
+
+    fn rename(&self, from: FileName, to: FileName) -> Result<(), StorageError> {
+        self.replace(to, |_| {
+            self.handles.forget(from);
+            fs::rename(self.path_of(from), self.path_of(to))?;
+            unless_missing(fs::remove_file(broker::swap_path(&self.path, to))).map(drop)
+        })
+    }
+
+    fn remove(&self, name: FileName) -> Result<(), StorageError> {
+        self.replace(name, |listing| {
+            unless_missing(fs::remove_file(self.path_of(name)))?;
+            if name.kind == FileKind::Log {
+                listing.segments.remove(&name.segment);
+                broker::remove_companions(&self.path, name)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn sync(&self, name: FileName) -> Result<(), StorageError> {
+        let handle = self.handle(name).map_err(explain(name))?;
+        handle.map_or(Ok(()), |handle| handle.file.sync_data()).map_err(explain(name))
+    }
+
+    fn sync_directory(&self) -> Result<(), StorageError> {
+        fs::File::open(&self.path)
+            .and_then(|directory| directory.sync_all())
+            .map_err(explain("the directory"))
+    }
+
+    fn modified(&self, name: FileName) -> Option<i64> {
+        self.handle(name).ok()??.file.metadata().ok()?.modified().ok().map(millis_since_1970)
+    }
+
+    fn foreign(&self) -> Foreign {
+        let (listing, mut foreign) = (self.listing(), Foreign::default());
+        foreign.start_offset = listing.start_offset;
+        foreign.end_offset = listing.snapshots.last().copied().unwrap_or(0);
+        foreign
+    }
+
+    fn forget_foreign(&self, end: u64) -> Result<(), StorageError> {
+        broker::forget(&self.path, &mut self.listing_mut(), end).map_err(explain("a broker's file"))
+    }
+}

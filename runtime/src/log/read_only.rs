@@ -1,0 +1,269 @@
+//! A log as its readers see it, whether its writer is in this process, in another, or gone.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+use std::{fmt, mem};
+
+use penstock_core::batch::BatchHeader;
+use penstock_core::log::{Storage, View};
+
+use super::files::Directory;
+use super::{
+    Damage, Error, Extent, FetchPlan, FetchRequest, FileKind, LogError, Origin, ReadOptions,
+    Reader, StandardCodecs, Start, Verified, ticker,
+};
+use crate::io::{Waiters, block_on, lock};
+
+/// How often to look again when another process may have moved a file at the wrong moment.
+const TRIES: usize = 5;
+
+/// The reading side of a log. Nothing that it does changes a file. Clones share it.
+#[derive(Clone)]
+pub struct ReadOnlyLog(Arc<Shared>);
+
+struct Shared {
+    directory: Arc<Directory>,
+    /// Whether a writer in this process keeps the extent up to date.
+    published: bool,
+    state: Mutex<State>,
+}
+
+struct State {
+    extent: Extent,
+    truncating: bool,
+    waiters: Waiters,
+    /// The size and time of the last segment when the extent was discovered.
+    stamp: Option<(u64, Option<i64>)>,
+}
+
+/// One segment of a log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SegmentInfo {
+    /// The offset that it is named by. Its first record may be later.
+    pub base_offset: u64,
+    /// The size of its file of batches.
+    pub bytes: u64,
+}
+
+fn discover(directory: &Directory, mut relist: bool) -> Result<Extent, LogError> {
+    let mut tries = 1..TRIES;
+    loop {
+        if mem::replace(&mut relist, true) {
+            directory.refresh(true)?;
+        }
+        match Extent::discover(directory, &mut [0; 16 << 10]) {
+            Err(LogError::Storage(_)) if tries.next().is_some() => {}
+            discovered => return discovered,
+        }
+    }
+}
+
+impl ReadOnlyLog {
+    /// Opens a partition's directory. A broker or another writer may be at work in it.
+    pub fn open(directory: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = directory.as_ref();
+        let directory = Directory::open(path, false).map_err(Error::io(path))?;
+        let extent =
+            discover(&directory, false).map_err(|error| Error::of(path.display(), error))?;
+        Ok(Self::new(Arc::new(directory), extent, false))
+    }
+
+    pub(super) fn new(directory: Arc<Directory>, extent: Extent, published: bool) -> Self {
+        let state = State { extent, truncating: false, waiters: Waiters::default(), stamp: None };
+        Self(Arc::new(Shared { directory, published, state: Mutex::new(state) }))
+    }
+
+    /// The log's directory.
+    pub fn path(&self) -> &Path {
+        self.0.directory.path()
+    }
+
+    /// The log's bounds at this moment.
+    pub fn extent(&self) -> Result<Extent, Error> {
+        self.refresh(false).map_err(|error| self.explain(error))
+    }
+
+    /// A reader of the log's records.
+    pub fn reader(&self, options: ReadOptions) -> Reader {
+        Reader::new(Origin::Local(self.clone()), options)
+    }
+
+    /// The offset and the timestamp of the first record whose timestamp is at least `timestamp`.
+    pub fn find_time(&self, timestamp: i64) -> Result<Option<(u64, i64)>, Error> {
+        let mut reader = self.reader(ReadOptions::new().start(Start::Time(timestamp)).max_bytes(0));
+        Ok(reader.next_record()?.map(|record| (record.offset, record.timestamp)))
+    }
+
+    /// Works out which bytes answer `request`, for a server of the caller's own.
+    pub fn plan(&self, request: &FetchRequest) -> Result<FetchPlan, Error> {
+        block_on(|cx| self.poll_plan(cx, request)).map_err(|error| self.explain(error))
+    }
+
+    /// As [`plan`](Self::plan), but `Pending` during a truncation. If the plan
+    /// [may grow](FetchPlan::may_grow), the waker is woken when it is worth making again.
+    pub fn poll_plan(
+        &self,
+        cx: &mut Context<'_>,
+        request: &FetchRequest,
+    ) -> Poll<Result<FetchPlan, LogError>> {
+        match self.0.published {
+            true => self.plan_published(cx.waker(), request),
+            false => Poll::Ready(self.plan_discovered(cx.waker(), request)),
+        }
+    }
+
+    /// The segments, oldest first.
+    pub fn segments(&self) -> Result<Vec<SegmentInfo>, Error> {
+        self.with_view(|view| {
+            let info = |base_offset| {
+                let file = self.0.directory.open(FileKind::Log.of(base_offset))?;
+                Ok(SegmentInfo { base_offset, bytes: file.map_or(Ok(0), |file| file.size())? })
+            };
+            view.segments().map(info).collect()
+        })
+    }
+
+    /// Gives `visit` the position and the header of each batch in a segment, while it returns true.
+    pub fn scan(
+        &self,
+        segment: u64,
+        visit: impl FnMut(u64, &BatchHeader) -> bool,
+    ) -> Result<(), Error> {
+        let extent = lock(&self.0.state).extent;
+        View::new(&*self.0.directory, &extent)
+            .scan(segment, visit)
+            .map_err(|error| self.explain(error))
+    }
+
+    /// Checks every CRC, record and index entry, and returns the first fault of each file.
+    pub fn verify(&self) -> Result<(Verified, Vec<Damage>), Error> {
+        let (mut buffer, mut codecs) = (super::batch_buffer(), StandardCodecs::default());
+        self.with_view(|view| {
+            let mut damage = Vec::new();
+            Ok((view.verify(&mut buffer, &mut codecs, &mut |found| damage.push(found))?, damage))
+        })
+    }
+
+    /// Shows readers how far the log reaches now, or that it is being truncated.
+    pub(super) fn show(&self, extent: &Extent, truncating: bool) {
+        let mut state = lock(&self.0.state);
+        (state.extent, state.truncating) = (*extent, truncating);
+    }
+
+    /// Call this with no lock held.
+    pub(super) fn wake_readers(&self) {
+        let waiters = mem::take(&mut lock(&self.0.state).waiters);
+        waiters.wake();
+    }
+
+    pub(super) fn explain(&self, error: impl Into<LogError>) -> Error {
+        Error::of(self.path().display(), error)
+    }
+
+    fn with_view<T>(
+        &self,
+        mut work: impl FnMut(View<'_>) -> Result<T, LogError>,
+    ) -> Result<T, Error> {
+        let mut tries = 0..TRIES;
+        loop {
+            let extent = self.refresh(tries.start > 0);
+            match extent.and_then(|extent| work(View::new(&*self.0.directory, &extent))) {
+                Err(LogError::Storage(_)) if tries.next().is_some() => {}
+                result => return result.map_err(|error| self.explain(error)),
+            }
+        }
+    }
+
+    /// Plans without a lock, and again if records were removed meanwhile.
+    fn plan_published(
+        &self,
+        waker: &Waker,
+        request: &FetchRequest,
+    ) -> Poll<Result<FetchPlan, LogError>> {
+        let mut planned: Option<(Extent, Result<FetchPlan, LogError>)> = None;
+        loop {
+            let mut state = lock(&self.0.state);
+            let extent = state.extent;
+            if state.truncating {
+                state.waiters.add(waker);
+                return Poll::Pending;
+            }
+            if let Some((basis, plan)) = planned
+                && (basis.start_offset(), basis.end().epoch)
+                    == (extent.start_offset(), extent.end().epoch)
+            {
+                let may_grow = plan.as_ref().is_ok_and(|plan| plan.may_grow);
+                if may_grow && basis == extent {
+                    state.waiters.add(waker);
+                } else if may_grow {
+                    drop(state);
+                    waker.wake_by_ref();
+                }
+                return Poll::Ready(plan);
+            }
+            drop(state);
+            planned = Some((extent, View::new(&*self.0.directory, &extent).plan(request)));
+        }
+    }
+
+    fn plan_discovered(
+        &self,
+        waker: &Waker,
+        request: &FetchRequest,
+    ) -> Result<FetchPlan, LogError> {
+        let directory = &*self.0.directory;
+        let plan = |extent: Extent| {
+            let plan = View::new(directory, &extent).plan(request);
+            match extent.is_outdated(directory)? {
+                true => Err(super::StorageError::new("the log keeps being truncated").into()),
+                false => plan,
+            }
+        };
+        // A reader that is behind needs no news of the end, and listing a large log is slow.
+        if let Start::Resume(_) = request.start {
+            let extent = lock(&self.0.state).extent;
+            if let Ok(plan @ FetchPlan { may_grow: false, .. }) = plan(extent) {
+                return Ok(plan);
+            }
+        }
+        let mut planned = self.refresh(false).and_then(plan);
+        for _ in 1..TRIES {
+            if let Err(LogError::Storage(_) | LogError::Damaged(_)) = planned {
+                planned = self.refresh(true).and_then(plan);
+            }
+        }
+        if planned.as_ref().is_ok_and(|plan| plan.may_grow) {
+            ticker::wake_soon(waker);
+        }
+        planned
+    }
+
+    fn refresh(&self, force: bool) -> Result<Extent, LogError> {
+        let (directory, mut state) = (&*self.0.directory, lock(&self.0.state));
+        if self.0.published {
+            return Ok(state.extent);
+        }
+        let relisted = directory.refresh(force)?;
+        let last = FileKind::Log.of(directory.segment_at_or_before(u64::MAX).unwrap_or(0));
+        let size = directory.open(last)?.map(|file| file.size()).transpose()?;
+        let stamp = size.map(|size| (size, directory.modified(last)));
+        if relisted || stamp != state.stamp || state.extent.is_outdated(directory)? {
+            let mut extent = discover(directory, false)?;
+            // Files that were opened before a truncation must not be read as if they came after it.
+            let mut epoch = state.extent.end().epoch;
+            while mem::replace(&mut epoch, extent.end().epoch) != epoch {
+                extent = discover(directory, true)?;
+            }
+            (state.extent, state.stamp) = (extent, stamp);
+        }
+        Ok(state.extent)
+    }
+}
+
+impl fmt::Debug for ReadOnlyLog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReadOnlyLog").field("path", &self.path()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,101 @@
+//! The bytes of one fetch after another, from a file or from another node.
+
+use std::fmt;
+use std::task::{Context, Poll, ready};
+
+use penstock_core::{Fetch, GateOptions};
+
+use crate::Node;
+use crate::log::{Error, FetchInfo, FetchRequest, FileRange, ReadOnlyLog};
+
+/// Small enough to stay in the cache between being read and being checked.
+const READ_SIZE: usize = 256 << 10;
+
+#[derive(Clone)]
+pub(crate) enum Origin {
+    Local(ReadOnlyLog),
+    Remote { node: Node, url: String, log: String },
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local(log) => log.path().display().fmt(f),
+            Self::Remote { url, log, .. } => write!(f, "{url}/{log}"),
+        }
+    }
+}
+
+pub(super) struct Feed {
+    pub(super) origin: Origin,
+    answer: Answer,
+    buffer: Vec<u8>,
+}
+
+enum Answer {
+    None,
+    Local { rest: Option<FileRange>, filled: usize },
+    Remote(Fetch),
+}
+
+impl Feed {
+    pub(super) fn new(origin: Origin) -> Self {
+        Self { origin, answer: Answer::None, buffer: Vec::new() }
+    }
+
+    /// Drops the answer, or the fetch that waits for one.
+    pub(super) fn cancel(&mut self) {
+        self.answer = Answer::None;
+    }
+
+    /// Fetches, and moves to the answer's first piece, which is empty if there is none.
+    pub(super) fn poll_fetch(
+        &mut self,
+        cx: &mut Context<'_>,
+        request: &FetchRequest,
+    ) -> Poll<Result<FetchInfo, Error>> {
+        match (&self.origin, &self.answer) {
+            (Origin::Local(log), _) => {
+                let plan =
+                    ready!(log.poll_plan(cx, request)).map_err(|error| log.explain(error))?;
+                self.answer = Answer::Local { rest: plan.range, filled: 0 };
+                return self.poll_piece(cx).map_ok(|()| plan.info);
+            }
+            (Origin::Remote { node, url, log }, Answer::None) => {
+                self.answer =
+                    Answer::Remote(node.exchange().fetch(url, log, request, GateOptions::new())?);
+            }
+            _ => {}
+        }
+        ready!(self.poll_piece(cx))?;
+        let Answer::Remote(fetch) = &self.answer else { unreachable!("a remote fetch is open") };
+        Poll::Ready(Ok(*fetch.info().expect("a fetch that has advanced")))
+    }
+
+    /// Moves to the next piece, which is empty at the answer's end.
+    pub(super) fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        match &mut self.answer {
+            Answer::Local { rest: Some(rest), filled } => {
+                self.buffer.resize(rest.size().min(READ_SIZE).max(self.buffer.len()), 0);
+                *filled =
+                    rest.read(&mut self.buffer).map_err(|error| Error::of(&self.origin, error))?;
+                rest.advance(*filled);
+            }
+            Answer::Remote(fetch) => {
+                ready!(fetch.poll_advance(cx))
+                    .map_err(|cause| Error::of_fetch(&self.origin, cause))?;
+            }
+            _ => {}
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    pub(super) fn piece(&self) -> &[u8] {
+        match &self.answer {
+            Answer::None => &[],
+            Answer::Local { filled, .. } => &self.buffer[..*filled],
+            Answer::Remote(fetch) => fetch.bytes(),
+        }
+    }
+}

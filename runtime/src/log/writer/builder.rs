@@ -1,0 +1,126 @@
+//! The settings of a log.
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use penstock_core::batch::{BatchError, Compression};
+use penstock_core::log::{self, LogConfig};
+
+use super::{Log, SCAN_BYTES};
+use crate::log::files::{Directory, WriterLock};
+use crate::log::{Error, LogError, Loss, StandardCodecs};
+
+/// When appended records are made to survive a power cut. They survive the death of the process as
+/// soon as the append returns, whichever is chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Durability {
+    /// Before the append returns. Appends from several threads share their syncs.
+    EachAppend,
+    /// In the background, at this interval.
+    Every(Duration),
+    /// When the operating system likes; and on request, after each roll, and on closing.
+    OperatingSystem,
+}
+
+/// The settings of a [`Log`]. Kafka's name for each is in brackets.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct LogBuilder {
+    pub(super) config: LogConfig,
+    pub(super) durability: Durability,
+    pub(super) compression: Compression,
+}
+
+impl LogBuilder {
+    pub(super) fn new(durability: Durability) -> Self {
+        Self { config: LogConfig::new(0), durability, compression: Compression::None }
+    }
+
+    /// The size at which a segment is full, under 2 GiB. 1 GiB by default. (`segment.bytes`)
+    pub fn segment_bytes(mut self, bytes: u64) -> Self {
+        self.config.segment_bytes = bytes.try_into().unwrap_or(u32::MAX);
+        self
+    }
+
+    /// The span of record time at which a segment is full. 7 days by default. (`segment.ms`)
+    pub fn segment_age(mut self, age: Duration) -> Self {
+        self.config.segment_age = age;
+        self
+    }
+
+    /// The bytes between two index entries. 4 KiB by default. (`index.interval.bytes`)
+    pub fn index_interval(mut self, bytes: u32) -> Self {
+        self.config.index_interval = bytes;
+        self
+    }
+
+    /// Deletes old segments while at least this much remains. (`retention.bytes`)
+    pub fn retention_bytes(mut self, bytes: u64) -> Self {
+        self.config.retention_bytes = Some(bytes);
+        self
+    }
+
+    /// Deletes a segment when its latest record is this old. Unlike Kafka, a log deletes nothing
+    /// by default. (`retention.ms`)
+    pub fn retention_age(mut self, age: Duration) -> Self {
+        self.config.retention_age = Some(age);
+        self
+    }
+
+    /// Gives records the time of their append. (`message.timestamp.type=LogAppendTime`)
+    pub fn log_append_time(mut self) -> Self {
+        self.config.log_append_time = true;
+        self
+    }
+
+    /// How records are compressed. Ready-made batches are stored as they are. (`compression.type`)
+    pub fn compression(mut self, compression: Compression) -> Self {
+        self.compression = compression;
+        self
+    }
+
+    /// Opens a partition's directory to write, and makes it if need be.
+    ///
+    /// After a crash this cuts a torn tail and rebuilds indexes. Other damage is an error.
+    pub fn open(self, directory: impl AsRef<Path>) -> Result<Log, Error> {
+        let path = directory.as_ref();
+        let explain = |error: LogError| Error::of(path.display(), error);
+        if !StandardCodecs::supports(self.compression) {
+            return Err(explain(BatchError::Unsupported(self.compression).into()));
+        }
+        if self.durability == Durability::Every(Duration::ZERO) {
+            return Err(explain(LogError::Invalid(
+                "the interval between syncs must be above zero",
+            )));
+        }
+        Directory::create(path).map_err(Error::io(path))?;
+        let (lock, directory, config) = self.claim(path)?;
+        let directory = Arc::new(directory);
+        let log =
+            log::Log::open(directory.clone(), config, &mut vec![0; SCAN_BYTES]).map_err(explain)?;
+        Log::start(self, log, directory, lock).map_err(Error::io(path))
+    }
+
+    /// Drops what is damaged, keeps every sound batch, and rebuilds wrong indexes.
+    /// The bytes that are dropped go to a `.damaged` file beside their segment.
+    pub fn repair(self, directory: impl AsRef<Path>) -> Result<Vec<Loss>, Error> {
+        let path = directory.as_ref();
+        let (_lock, directory, config) = self.claim(path)?;
+        let (mut buffer, mut codecs, mut losses) =
+            (crate::log::batch_buffer(), StandardCodecs::default(), Vec::new());
+        let repaired = log::repair(&directory, config, &mut buffer, &mut codecs, &mut |loss| {
+            losses.push(loss)
+        });
+        repaired.map(|()| losses).map_err(|error| Error::of(path.display(), error))
+    }
+
+    fn claim(&self, path: &Path) -> Result<(WriterLock, Directory, LogConfig), Error> {
+        let lock = WriterLock::acquire(path)?;
+        let mut config = self.config;
+        config.identity = RandomState::new().hash_one(()).max(1);
+        Ok((lock, Directory::open(path, true).map_err(Error::io(path))?, config))
+    }
+}

@@ -1,0 +1,293 @@
+//! The core's log, shared between threads, with files, a clock and a policy for syncing.
+
+mod builder;
+mod encoder;
+mod janitor;
+mod producer;
+
+use std::future::poll_fn;
+use std::ops::{Deref, Range};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Poll};
+use std::time::SystemTime;
+use std::{fmt, io, mem};
+
+pub use builder::{Durability, LogBuilder};
+use encoder::Encoder;
+use janitor::{Chores, Janitor};
+use penstock_core::batch::{Batch, BatchError, NewRecord};
+pub use producer::{Producer, ProducerOptions};
+
+use super::files::{Directory, WriterLock, millis_since_1970};
+use super::{Error, LogError, ReadOnlyLog, StandardCodecs};
+use crate::io::{Waiters, block_on, lock};
+
+/// How much is read at a time in recovery and truncation.
+const SCAN_BYTES: usize = 256 << 10;
+
+type CoreLog = penstock_core::log::Log<Arc<Directory>>;
+
+/// A log that is open for writing. It is also a [`ReadOnlyLog`].
+///
+/// Clones share it, and may append from any thread. Dropping the last [closes](Self::close) it.
+#[derive(Clone)]
+pub struct Log(Arc<Closer>);
+
+struct Closer(Arc<Shared>);
+
+struct Shared {
+    settings: LogBuilder,
+    read_only: ReadOnlyLog,
+    directory: Arc<Directory>,
+    /// Held through each sync, and taken before `writer`. Those who wait for it share the next sync.
+    syncing: Mutex<()>,
+    writer: Mutex<Writer>,
+    encoder: Mutex<Encoder>,
+    janitor: Janitor,
+}
+
+struct Writer {
+    log: CoreLog,
+    codecs: StandardCodecs,
+    awaiting_sync: Waiters,
+    /// `None` once the log is closed.
+    lock: Option<WriterLock>,
+}
+
+fn now() -> i64 {
+    millis_since_1970(SystemTime::now())
+}
+
+impl Log {
+    /// The settings for opening a log.
+    pub fn builder(durability: Durability) -> LogBuilder {
+        LogBuilder::new(durability)
+    }
+
+    fn start(
+        settings: LogBuilder,
+        log: CoreLog,
+        directory: Arc<Directory>,
+        lock: WriterLock,
+    ) -> io::Result<Self> {
+        let read_only = ReadOnlyLog::new(directory.clone(), *log.extent(), true);
+        let (codecs, awaiting_sync) = Default::default();
+        let log = Self(Arc::new(Closer(Arc::new(Shared {
+            settings,
+            read_only,
+            directory,
+            syncing: Mutex::new(()),
+            writer: Mutex::new(Writer { log, codecs, awaiting_sync, lock: Some(lock) }),
+            encoder: Mutex::new(Encoder::new(usize::MAX, settings.compression)),
+            janitor: Janitor::default(),
+        }))));
+        if matches!(settings.durability, Durability::Every(_))
+            || settings.config.retention_age.is_some()
+        {
+            Janitor::call(log.shared(), Chores::default())?;
+        }
+        Ok(log)
+    }
+
+    /// Appends the records as one batch, wholly or not at all, and returns their offsets.
+    /// Those without a timestamp get the present time.
+    pub fn append(&self, records: &[NewRecord<'_>]) -> Result<Range<u64>, Error> {
+        if records.is_empty() {
+            return self.extent().map(|extent| extent.end_offset()..extent.end_offset());
+        }
+        let (mut encoder, now) = (lock(&self.shared().encoder), now());
+        let push = |record| encoder.push(record, || now)?.then_some(()).ok_or(BatchError::TooLarge);
+        let batch = records.iter().try_for_each(push).and_then(|()| encoder.finish());
+        let written = batch.map_err(LogError::from).and_then(|batch| self.write(&batch, now));
+        encoder.clear();
+        drop(encoder);
+        self.commit(written)
+    }
+
+    /// Appends a ready-made batch of magic 2, and returns the offsets that it was given.
+    /// It is checked, and stored without being compressed again.
+    pub fn append_batch(&self, batch: &Batch<'_>) -> Result<Range<u64>, Error> {
+        self.commit(self.write(batch, now()))
+    }
+
+    /// Records below this offset survive a power cut.
+    pub fn durable_offset(&self) -> u64 {
+        lock(&self.shared().writer).log.durable_offset()
+    }
+
+    /// Makes everything durable now. If that fails, the log stops and must be opened again.
+    pub fn sync(&self) -> Result<(), Error> {
+        self.shared().sync_to(u64::MAX).map_err(|error| self.explain(error))
+    }
+
+    /// Waits until the records below `end_offset` are durable. Unless the log syncs at an interval,
+    /// this asks for a sync.
+    pub fn wait_durable(&self, end_offset: u64) -> Result<(), Error> {
+        block_on(|cx| self.poll_durable(cx, end_offset))
+    }
+
+    /// As [`wait_durable`](Self::wait_durable), for async code.
+    pub async fn wait_durable_async(&self, end_offset: u64) -> Result<(), Error> {
+        poll_fn(|cx| self.poll_durable(cx, end_offset)).await
+    }
+
+    /// Removes the records from `offset` on, and returns the new end. That is lower if `offset` is
+    /// inside a batch, for the whole batch goes. Readers that were past it get an error.
+    pub fn truncate(&self, offset: u64) -> Result<u64, Error> {
+        let truncated = self.shared().exclusively(|log| {
+            self.show(log.extent(), true);
+            log.truncate(offset, &mut vec![0; SCAN_BYTES])
+        });
+        truncated.map_err(|error| self.explain(error))
+    }
+
+    /// Makes `offset` the log's first, and deletes the segments that lie wholly below it.
+    pub fn delete_before(&self, offset: u64) -> Result<(), Error> {
+        self.shared().delete_before(|_| Ok(offset)).map_err(|error| self.explain(error))
+    }
+
+    /// Deletes what the retention settings allow, now. The log also does so by itself: after each
+    /// roll, as segments age, and on closing.
+    pub fn apply_retention(&self) -> Result<(), Error> {
+        self.shared().apply_retention().map_err(|error| self.explain(error))
+    }
+
+    /// How many bytes of a torn tail were cut off when the log was opened.
+    pub fn cut_on_opening(&self) -> u64 {
+        lock(&self.shared().writer).log.cut_on_opening()
+    }
+
+    /// Syncs everything and lets another writer in. Readers may go on, but see nothing of that one.
+    pub fn close(&self) -> Result<(), Error> {
+        self.shared().close().map_err(|error| self.explain(error))
+    }
+
+    fn shared(&self) -> &Arc<Shared> {
+        &self.0.0
+    }
+
+    fn write(&self, batch: &Batch<'_>, now: i64) -> Result<Range<u64>, LogError> {
+        let Writer { log, codecs, .. } = &mut *lock(&self.shared().writer);
+        let segment = log.extent().last_segment();
+        let offsets = log.append(batch, now, codecs);
+        self.show(log.extent(), false);
+        if log.extent().last_segment() != segment {
+            let _closing_does_both_too =
+                Janitor::call(self.shared(), Chores { sync: true, retention: true });
+        }
+        offsets
+    }
+
+    fn commit(&self, written: Result<Range<u64>, LogError>) -> Result<Range<u64>, Error> {
+        self.wake_readers();
+        let shared = self.shared();
+        let committed = written.and_then(|offsets| match shared.settings.durability {
+            Durability::EachAppend => shared.sync_to(offsets.end).map(|()| offsets),
+            _ => Ok(offsets),
+        });
+        committed.map_err(|error| self.explain(error))
+    }
+
+    fn poll_durable(&self, cx: &mut Context<'_>, offset: u64) -> Poll<Result<(), Error>> {
+        let Writer { log, awaiting_sync, .. } = &mut *lock(&self.shared().writer);
+        let (start, end) = (log.extent().start_offset(), log.extent().end_offset());
+        if offset <= log.durable_offset() {
+            return Poll::Ready(Ok(()));
+        }
+        let possible = if offset > end {
+            Err(LogError::OutOfRange { start, end })
+        } else {
+            log.begin_sync().map(drop)
+        };
+        possible.map_err(|error| self.explain(error))?;
+        awaiting_sync.add(cx.waker());
+        if !matches!(self.shared().settings.durability, Durability::Every(_)) {
+            Janitor::call(self.shared(), Chores { sync: true, retention: false })
+                .map_err(Error::io(self.path()))?;
+        }
+        Poll::Pending
+    }
+}
+
+impl Shared {
+    /// Appends go on while the files are synced.
+    fn sync_to(&self, offset: u64) -> Result<(), LogError> {
+        let syncing = lock(&self.syncing);
+        let writer = lock(&self.writer);
+        let pending =
+            if writer.log.durable_offset() < offset { writer.log.begin_sync() } else { Ok(None) };
+        drop(writer);
+        let pending = pending.map(|pending| pending.map(|it| it.run(&*self.directory)));
+        self.update(syncing, |log| pending?.map_or(Ok(()), |pending| log.finish_sync(pending)))
+    }
+
+    /// Runs work that syncs by itself. Most of that is done first, while appends can go on.
+    fn exclusively<T>(
+        &self,
+        work: impl FnOnce(&mut CoreLog) -> Result<T, LogError>,
+    ) -> Result<T, LogError> {
+        self.sync_to(u64::MAX)?;
+        self.update(lock(&self.syncing), work)
+    }
+
+    fn update<T>(&self, syncing: MutexGuard<'_, ()>, work: impl FnOnce(&mut CoreLog) -> T) -> T {
+        let mut writer = lock(&self.writer);
+        let result = work(&mut writer.log);
+        self.read_only.show(writer.log.extent(), false);
+        let waiters = mem::take(&mut writer.awaiting_sync);
+        drop((writer, syncing));
+        waiters.wake();
+        self.read_only.wake_readers();
+        result
+    }
+
+    fn delete_before(
+        &self,
+        offset: impl FnOnce(&CoreLog) -> Result<u64, LogError>,
+    ) -> Result<(), LogError> {
+        self.exclusively(|log| {
+            log.hide_before(offset(log)?)?;
+            self.read_only.show(log.extent(), false);
+            log.remove_hidden()
+        })
+    }
+
+    fn apply_retention(&self) -> Result<(), LogError> {
+        let limit = |log: &CoreLog| log.retention_limit(now());
+        let writer = lock(&self.writer);
+        let is_due = limit(&writer.log)? > writer.log.extent().start_offset();
+        drop(writer);
+        if is_due { self.delete_before(limit) } else { Ok(()) }
+    }
+
+    fn close(&self) -> Result<(), LogError> {
+        self.janitor.dismiss();
+        if lock(&self.writer).lock.is_none() {
+            return Ok(());
+        }
+        let (retained, closed) =
+            (self.apply_retention(), self.update(lock(&self.syncing), CoreLog::close));
+        lock(&self.writer).lock = None;
+        closed.and(retained)
+    }
+}
+
+impl Deref for Log {
+    type Target = ReadOnlyLog;
+
+    fn deref(&self) -> &ReadOnlyLog {
+        &self.shared().read_only
+    }
+}
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        let _only_close_can_report_it = self.0.close();
+    }
+}
+
+impl fmt::Debug for Log {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Log").field("path", &self.path()).finish_non_exhaustive()
+    }
+}

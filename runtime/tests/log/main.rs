@@ -1,0 +1,10 @@
+//! Logs in real files, with real threads, processes and sockets.
+//!
+//! A test that names another implementation guards against a fault which that one shipped.
+
+#[cfg(all(feature = "gzip", feature = "lz4", feature = "snappy", feature = "zstd"))]
+mod codecs;
+mod kills;
+mod reading;
+mod support;
+mod writing;

@@ -5,6 +5,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/penstock
 mkdir -p "$cache"
+export PYTHONPATH=$PWD/verification PYTHONDONTWRITEBYTECODE=1
 target=${CARGO_TARGET_DIR:-$PWD/target}
 
 fail() {
@@ -44,6 +45,21 @@ need_rust_source() {
 need_penstock() {
   cargo build --quiet --release -p penstock-cli
   export PENSTOCK=$target/release/penstock
+}
+
+# Fetches Kafka's jars, compiles our Java peer, and sets KAFKA_CLASSPATH.
+need_kafka() {
+  need javac default-jdk-headless
+  need mvn maven
+  local jars
+  jars=$cache/kafka-$(sha256sum < verification/kafka/pom.xml | cut -c1-12)
+  if [ ! -d "$jars" ]; then
+    mvn -q -B -f verification/kafka/pom.xml dependency:copy-dependencies -DoutputDirectory="$jars.part"
+    mv "$jars.part" "$jars"
+  fi
+  javac -Xlint:all,-path,-classfile -Werror -proc:none -encoding UTF-8 -cp "$jars/*" \
+    -d "$cache/kafka-peer" verification/kafka/*.java
+  export KAFKA_CLASSPATH="$cache/kafka-peer:$jars/*"
 }
 
 # Sets `scratch` to a directory that is removed on exit.

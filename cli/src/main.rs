@@ -45,6 +45,8 @@ fn main() -> ExitCode {
     // Each consumer takes a file or a socket. If this fails, running out of them is reported.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    // A limit on the size of files is then an error like a full disk, and not a sudden death.
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
 
     let outcome = match command {
         Command::Shuffle(args) => shuffle::run(args),

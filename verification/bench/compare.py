@@ -60,7 +60,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1.8, help="of each Penstock case")
-    parser.add_argument("--paths", nargs="+", choices=PATHS, default=PATHS)
+    parser.add_argument("--paths", nargs="*", choices=PATHS, default=PATHS)
     parser.add_argument("--routes", nargs="+", choices=ROUTES, default=ROUTES)
     arguments = parser.parse_args()
     command = os.environ["PENSTOCK"]
@@ -84,6 +84,16 @@ def main() -> None:
             f"| {case.path} | {case.route} | {case.size} B | {case.channels} "
             f"| {millions(rates)} | {millions(theirs[case])} | {ratio:.1f} |"
         )
+
+    fetches: dict[str, list[float]] = defaultdict(list)
+    for _ in range(arguments.rounds):
+        for line in output(os.environ["PENSTOCK_BENCH"], "fetch").splitlines():
+            name, rate = line.split("\t")
+            fetches[name].append(float(rate) / 1e3)
+    print("\n| Cached fetch | GB/s | Penstock's ratio |\n| --- | --: | --: |")
+    for name, rates in fetches.items():
+        ratio = statistics.median(fetches["Penstock"]) / statistics.median(rates)
+        print(f"| {name} | {millions(rates)} | {ratio:.2f} |")
 
 
 if __name__ == "__main__":

@@ -1,22 +1,20 @@
 """Two senders and three receivers: 2 GB in order, bounded memory, and prompt failure."""
 
 import hashlib
-import os
 import random
 import signal
-import socket
 import subprocess
 import tempfile
 import time
-import unittest
 from pathlib import Path
 from typing import IO
+
+from harness import Case, Process, command, free_port, peak_resident
 
 LINES = 5_000_000  # for each sender, of 200 bytes on average
 RESIDENT_MAX = 48 << 20
 FAILURE_SECONDS_MAX = 5
 FILLER = random.Random(1).randbytes(512).hex().encode()
-Process = subprocess.Popen[bytes]
 
 
 def line(sender: int, number: int) -> bytes:
@@ -24,17 +22,7 @@ def line(sender: int, number: int) -> bytes:
     return b"%d\t%d\t%s\n" % (sender, number, FILLER[start : start + number % 383])
 
 
-def free_url() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"tcp://127.0.0.1:{listener.getsockname()[1]}"
-
-
-def peak_resident(process: Process) -> int:
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) << 10
-
-
-class Shuffle(unittest.TestCase):
+class Shuffle(Case):
     directory: Path
 
     @classmethod
@@ -45,14 +33,12 @@ class Shuffle(unittest.TestCase):
                 file.writelines(line(sender, number) for number in range(LINES))
 
     def start(self, arguments: list[str], stdout: IO[bytes] | int) -> Process:
-        command = [os.environ["PENSTOCK"], *arguments, "--memory", "16MiB"]
-        process = self.enterContext(subprocess.Popen(command, stdout=stdout, cwd=self.directory))
-        self.addCleanup(process.kill)
-        return process
+        words = command(*arguments, "--memory", "16MiB")
+        return self.spawn(words, stdout=stdout, cwd=self.directory)
 
     def start_all(self, order: str, outputs: list[IO[bytes] | int]) -> dict[str, Process]:
         """Senders are A and B, and receivers 0 to 2."""
-        urls = [free_url(), free_url()]
+        urls = [f"tcp://127.0.0.1:{free_port()}" for _ in "AB"]
         sources = ["--from", urls[0], "--from", urls[1]]
         processes = {}
         for name in order:
@@ -116,7 +102,3 @@ class Shuffle(unittest.TestCase):
             deadline = time.monotonic() + FAILURE_SECONDS_MAX
             for process in processes.values():
                 self.assertEqual(process.wait(deadline - time.monotonic()), 1)
-
-
-if __name__ == "__main__":
-    unittest.main()

@@ -51,7 +51,7 @@ impl<'a> NewRecord<'a> {
 
 impl Default for NewRecord<'_> {
     fn default() -> Self {
-        Self { value: None, ..Self::new(&[]) }
+        Self { timestamp: NO_TIMESTAMP, key: None, value: None, headers: &[] }
     }
 }
 

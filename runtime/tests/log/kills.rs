@@ -13,7 +13,7 @@ use crate::support::*;
 const DIRECTORY: &str = "PENSTOCK_TEST_VICTIM";
 
 fn value(offset: u64) -> Vec<u8> {
-    record(offset as usize, if offset % 97 == 0 { 300_000 } else { offset as usize % 200 })
+    record(offset as usize, if offset.is_multiple_of(97) { 300_000 } else { offset as usize % 200 })
 }
 
 fn settings(durability: Durability) -> LogBuilder {

@@ -17,15 +17,8 @@ pub struct StandardCodecs {
 
 impl StandardCodecs {
     /// Whether this build has that codec.
-    pub const fn supports(compression: Compression) -> bool {
-        match compression {
-            Compression::None => true,
-            Compression::Gzip => cfg!(feature = "gzip"),
-            Compression::Snappy => cfg!(feature = "snappy"),
-            Compression::Lz4 => cfg!(feature = "lz4"),
-            Compression::Zstd => cfg!(feature = "zstd"),
-            _ => false,
-        }
+    pub fn supports(compression: Compression) -> bool {
+        Self::default().compress(compression, &[]).is_ok() || compression == Compression::None
     }
 
     /// What the last call produced.

@@ -13,6 +13,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use commands::{bench, log, recv, send, serve, shuffle};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing_subscriber::filter::LevelFilter;
 
 /// Shuffles lines between files, processes and machines, and keeps them in logs of Kafka's format.
 #[derive(Parser)]
@@ -20,6 +21,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Also report connections as they come and go
+    #[arg(long, short, global = true)]
+    verbose: bool,
 }
 
 #[derive(Subcommand)]
@@ -41,7 +45,13 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let Cli { command, verbose } = Cli::parse();
+    let level = if verbose { LevelFilter::DEBUG } else { LevelFilter::WARN };
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_writer(io::stderr)
+        .with_target(false)
+        .init();
     // Each consumer takes a file or a socket. If this fails, running out of them is reported.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });

@@ -85,10 +85,27 @@ pub(crate) struct Memory {
 }
 
 #[derive(Args)]
-pub(crate) struct PeerTimeout {
+#[command(next_help_heading = "Network")]
+pub(crate) struct Network {
+    /// How long to keep trying to reach the other side [default: 60s, and 5s for a log]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub(crate) connect_timeout: Option<Duration>,
     /// How long the other side may be silent before it counts as lost
-    #[arg(long = "peer-timeout", value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
-    pub(crate) duration: Duration,
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
+    peer_timeout: Duration,
+    /// Use TCP, at the same host and port, where an rdma:// URL does not work
+    #[arg(long)]
+    fall_back_to_tcp: bool,
+}
+
+impl Network {
+    pub(crate) fn apply(&self, mut node: NodeBuilder) -> NodeBuilder {
+        if let Some(timeout) = self.connect_timeout {
+            node = node.connect_timeout(timeout);
+        }
+        node = node.peer_timeout(self.peer_timeout);
+        if self.fall_back_to_tcp { node.fall_back_to_tcp() } else { node }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -81,6 +81,10 @@ pub(crate) fn note(text: &str) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
+pub(crate) fn listening(node: &penstock::Node) {
+    node.listening().for_each(|url| note(&format!("listening on {url}")));
+}
+
 pub(crate) fn count(number: u64, noun: &str) -> String {
     let plural = if noun.ends_with("ch") { "es" } else { "s" };
     format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { plural })

@@ -47,6 +47,7 @@ extern crate std;
 mod sync;
 mod text;
 mod time;
+mod trace;
 
 mod memory;
 

@@ -23,6 +23,8 @@ pub struct Config<'a> {
     pub connect_timeout: Duration,
     /// How long a peer may be silent before its channels fail. 30 s by default.
     pub peer_timeout: Duration,
+    /// When dialling a URL of the first scheme fails, its address is tried with the second.
+    pub fallback: Option<[&'static str; 2]>,
 }
 
 impl Config<'_> {
@@ -34,6 +36,7 @@ impl Config<'_> {
             incarnation: 0,
             connect_timeout: Duration::from_secs(60),
             peer_timeout: Duration::from_secs(30),
+            fallback: None,
         }
     }
 }
@@ -113,6 +116,7 @@ pub fn start(region: Region, config: &Config<'_>) -> Result<(Exchange, Driver), 
         incarnation: config.incarnation,
         connect_timeout: config.connect_timeout,
         peer_timeout: config.peer_timeout,
+        fallback: config.fallback,
     };
     Ok((exchange.clone(), Driver::new(exchange, links, settings)))
 }

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fmt};
 
-use penstock_core::transport::TransportError;
 use penstock_core::{Config, Limits, Transport};
-use penstock_tcp::TcpTransport;
 
 use crate::gate::JoinSpace;
 use crate::io::{BoxedTransport, Reactor};
 use crate::log::Catalog;
+use crate::transports::{RDMA_TO_TCP, Transports};
 use crate::{Node, StartError, memory};
 
 /// The settings of a [`Node`]. All have defaults.
@@ -103,8 +102,8 @@ impl NodeBuilder {
         self
     }
 
-    /// Accepts connections on `url`, such as `tcp://0.0.0.0:7000`. Port 0 picks a free one.
-    /// May be given more than once.
+    /// Accepts connections on `url`, such as `tcp://0.0.0.0:7000`, `rdma://10.0.0.1:7000` or
+    /// `unix:///run/job.sock`. Port 0 picks a free one. May be given more than once.
     pub fn listen(mut self, url: impl Into<String>) -> Self {
         self.listen.push(url.into());
         self
@@ -129,6 +128,13 @@ impl NodeBuilder {
         self
     }
 
+    /// Uses TCP, at the same host and port, where an `rdma://` URL cannot be listened on or
+    /// reached. Each time is a `tracing` warning. Without this, such a URL is an error.
+    pub fn fall_back_to_tcp(mut self) -> Self {
+        self.config.fallback = Some(RDMA_TO_TCP);
+        self
+    }
+
     /// How long a channel keeps trying to reach its producer's node. 60 s by default.
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
         self.config.connect_timeout = timeout;
@@ -149,27 +155,20 @@ impl NodeBuilder {
     }
 
     /// Maps the memory, starts listening, and starts the node's thread.
-    pub fn start(mut self) -> Result<Node, StartError> {
+    pub fn start(self) -> Result<Node, StartError> {
         let limits = self.limits()?;
-        if !self.transports.iter().any(|transport| transport.scheme() == "tcp") {
-            self.transports.push(Box::new(TcpTransport::new().map_err(StartError::Os)?));
-        }
-        let bound = self.listen.iter().map(|url| {
-            listen(&mut self.transports, url)
-                .map_err(|error| StartError::Listen { url: url.clone(), error })
-        });
-        let bound = bound.collect::<Result<Vec<_>, _>>()?;
+        let mut transports = Transports::new(self.transports, self.config.fallback.is_some())
+            .map_err(StartError::Os)?;
+        self.listen.iter().try_for_each(|url| transports.listen(url))?;
         let incarnation = RandomState::new().hash_one(());
-        let name = self.advertise.or_else(|| bound.first().cloned());
+        let name = self.advertise.or_else(|| transports.bound.first().cloned());
         let name = name.unwrap_or_else(|| format!("node-{incarnation:016x}"));
 
         let mut config = self.config;
         (config.limits, config.name, config.incarnation) = (limits, &name, incarnation);
         let region = memory::map(limits.bytes()).map_err(StartError::Os)?;
         let (exchange, driver) = penstock_core::start(region, &config)?;
-        for transport in &mut self.transports {
-            transport.attach(exchange.segment_area()).map_err(StartError::Attach)?;
-        }
+        transports.attach(exchange.segment_area())?;
         self.dial
             .iter()
             .try_for_each(|url| exchange.keep_connected(url))
@@ -178,9 +177,9 @@ impl NodeBuilder {
         let spill_dir = self.spill_dir.unwrap_or_else(env::temp_dir);
         let join_space = JoinSpace::new(self.join_memory.unwrap_or(self.memory), spill_dir);
         let catalog = Arc::new(Catalog::new(self.log_root));
-        let reactor = Reactor::start(driver, self.transports, catalog.clone(), self.own_thread)
+        let reactor = Reactor::start(driver, transports.all, catalog.clone(), self.own_thread)
             .map_err(StartError::Os)?;
-        Ok(Node::new(exchange, reactor, bound, join_space, catalog))
+        Ok(Node::new(exchange, reactor, transports.bound, join_space, catalog))
     }
 
     /// Sizes the tables, and gives the rest of the memory to segments.
@@ -207,18 +206,6 @@ impl NodeBuilder {
         limits.segments = saturate((self.memory - fixed) / (needed - fixed).max(1));
         Ok(limits)
     }
-}
-
-/// Returns the URL that was bound.
-fn listen(transports: &mut [BoxedTransport], url: &str) -> Result<String, TransportError> {
-    let no_scheme = || TransportError::permanent("a URL needs a scheme, such as tcp://");
-    let (scheme, address) = url.split_once("://").ok_or_else(no_scheme)?;
-    let transport = transports.iter_mut().find(|transport| transport.scheme() == scheme);
-    let unknown =
-        || TransportError::permanent(format_args!("this node has no transport for {scheme}://"));
-    let mut bound = format!("{scheme}://");
-    transport.ok_or_else(unknown)?.listen(address, &mut bound)?;
-    Ok(bound)
 }
 
 fn saturate(count: usize) -> u32 {

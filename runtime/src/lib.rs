@@ -41,7 +41,10 @@
 //!
 //! # Features
 //!
-//! `gzip`, `snappy`, `lz4` and `zstd` each add that codec for a log's batches. None is on by default.
+//! None is on by default.
+//!
+//! - `gzip`, `snappy`, `lz4` and `zstd` each add that codec for a log's batches.
+//! - `rdma` adds `rdma://`, and links the RDMA libraries. `rdma-mummy` loads them if they are there.
 
 mod aligned;
 mod builder;
@@ -51,6 +54,7 @@ mod io;
 pub mod log;
 mod memory;
 mod node;
+mod transports;
 mod watch;
 mod writer;
 
@@ -64,7 +68,9 @@ pub use penstock_core::{
     GateOptions, Instant, Key, KeyHash, LOCAL, Limits, NODE_NAME_MAX, OpenError, PartitionId,
     PartitionOptions, PendingRecord, Rescale, Route, Source, Transport, Usage, batch, transport,
 };
-pub use penstock_tcp::TcpTransport;
+#[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
+pub use penstock_rdma as rdma;
+pub use penstock_tcp::SocketTransport;
 pub use watch::Watch;
 pub use writer::{Serializer, Writer};
 

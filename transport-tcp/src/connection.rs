@@ -1,14 +1,13 @@
 //! One connection, from the lookup of its name to its frames.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
 use std::sync::mpsc::TryRecvError;
 use std::task::{Poll, ready};
 use std::{io, mem, vec};
 
-use mio::net::TcpStream;
 use mio::{Registry, Token};
 use penstock_core::transport::{Event, Framer, TransportError};
+use socket2::SockAddr;
 
 use crate::resolve::Lookup;
 use crate::socket::Socket;
@@ -22,7 +21,7 @@ pub(crate) struct Connection {
 enum Stage {
     Resolving(Lookup),
     /// With the addresses to try if this one fails.
-    Connecting(Socket, vec::IntoIter<SocketAddr>),
+    Connecting(Socket, vec::IntoIter<SockAddr>),
     Open(Socket),
     Failed,
 }
@@ -33,7 +32,7 @@ impl Connection {
     }
 
     pub(crate) fn accepted(
-        stream: TcpStream,
+        stream: socket2::Socket,
         registry: &Registry,
         token: Token,
     ) -> io::Result<Self> {
@@ -115,9 +114,7 @@ impl Connection {
             Stage::Open(_) | Stage::Failed => unreachable!("already established"),
         };
         while let Some(address) = addresses.next() {
-            match TcpStream::connect(address)
-                .and_then(|stream| Socket::new(stream, registry, token))
-            {
+            match Socket::connect(&address, registry, token) {
                 Ok(socket) => {
                     self.stage = Stage::Connecting(socket, addresses);
                     return Poll::Pending;

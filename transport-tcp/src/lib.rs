@@ -1,13 +1,13 @@
-//! Penstock's transport for `tcp://HOST:PORT`, where the host is an IPv4 address, an IPv6 address
-//! in brackets, or a name.
+//! Penstock's transports for `tcp://HOST:PORT`, where the host is an IPv4 address, an IPv6 address
+//! in brackets, or a name, and for `unix:///PATH`.
 //!
-//! A node of the `penstock` crate has one already. With the core alone, pass it to the driver:
+//! A node of the `penstock` crate has both already. With the core alone, pass one to the driver:
 //!
 //! ```
 //! use penstock_core::Transport;
-//! use penstock_tcp::TcpTransport;
+//! use penstock_tcp::SocketTransport;
 //!
-//! let mut tcp = TcpTransport::new()?;
+//! let mut tcp = SocketTransport::tcp()?;
 //! let mut url = String::from("tcp://");
 //! tcp.listen("127.0.0.1:0", &mut url)?;
 //! assert!(url.starts_with("tcp://127.0.0.1:") && !url.ends_with(":0"));
@@ -16,6 +16,7 @@
 //! ```
 
 mod connection;
+mod listener;
 mod platform;
 mod resolve;
 mod socket;
@@ -29,7 +30,8 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use connection::Connection;
-use mio::net::TcpListener;
+use listener::Listener;
+use mio::unix::SourceFd;
 use mio::{Events, Interest, Token};
 use penstock_core::transport::{ConnectionId, Event, Payload, ReceiveBuffer, TransportError};
 use penstock_core::{Instant, Transport};
@@ -46,12 +48,12 @@ const EVENTS_PER_SWEEP: u32 = 32;
 /// How long to leave the listeners alone when the process is out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// Non-blocking TCP. It writes straight from segments and reads straight into them.
-pub struct TcpTransport {
+/// Non-blocking TCP or Unix sockets. It writes straight from segments and reads straight into them.
+pub struct SocketTransport {
     poll: mio::Poll,
     events: Events,
     resolver: Resolver,
-    listeners: Vec<TcpListener>,
+    listeners: Vec<Listener>,
     /// When to accept next, if a connection may be waiting.
     accept_at: Option<Instant>,
     connections: Slab<Connection>,
@@ -60,22 +62,30 @@ pub struct TcpTransport {
     events_until_sweep: u32,
 }
 
-impl TcpTransport {
-    /// A transport that resolves names as the system does.
-    pub fn new() -> io::Result<Self> {
-        Self::with_resolver(resolve::system)
+impl SocketTransport {
+    /// The transport for `tcp://`, which resolves names as the system does.
+    pub fn tcp() -> io::Result<Self> {
+        Self::tcp_with_resolver(resolve::system)
     }
 
-    /// A transport that turns `HOST:PORT` into addresses with `resolve`.
+    /// A transport for `tcp://` that turns `HOST:PORT` into addresses with `resolve`.
     ///
     /// It is called afresh for each try at connecting, on a thread of its own, so it may block.
-    pub fn with_resolver(
+    pub fn tcp_with_resolver(
         resolve: impl Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let poll = mio::Poll::new()?;
-        let resolver =
-            Resolver::new(Arc::new(resolve), mio::Waker::new(poll.registry(), RESOLVER)?);
-        Ok(Self {
+        let done = Arc::new(mio::Waker::new(poll.registry(), RESOLVER)?);
+        Ok(Self::new(poll, Resolver::Tcp { resolve: Arc::new(resolve), done, lookups: 0 }))
+    }
+
+    /// The transport for `unix://`.
+    pub fn unix() -> io::Result<Self> {
+        Ok(Self::new(mio::Poll::new()?, Resolver::Unix))
+    }
+
+    fn new(poll: mio::Poll, resolver: Resolver) -> Self {
+        Self {
             poll,
             events: Events::with_capacity(256),
             resolver,
@@ -84,19 +94,23 @@ impl TcpTransport {
             connections: Slab::new(),
             ready: VecDeque::new(),
             events_until_sweep: 0,
-        })
+        }
     }
 
-    fn bind(&mut self, address: &str) -> io::Result<SocketAddr> {
+    fn bind(&mut self, lookup: &resolve::Lookup) -> io::Result<String> {
         let mut bound = Err(io::Error::other("the name has no address"));
-        for address in self.resolver.resolve_here(address)? {
-            bound = bound.or_else(|_| TcpListener::bind(address));
+        for address in lookup.recv().map_err(io::Error::other)?? {
+            bound = bound.or_else(|_| Listener::bind(&address));
         }
-        let mut listener = bound?;
-        self.poll.registry().register(&mut listener, LISTENERS, Interest::READABLE)?;
-        let address = listener.local_addr()?;
+        let listener = bound?;
+        self.poll.registry().register(
+            &mut SourceFd(&listener.socket.as_raw_fd()),
+            LISTENERS,
+            Interest::READABLE,
+        )?;
+        let address = listener.address();
         self.listeners.push(listener);
-        Ok(address)
+        address
     }
 
     /// Asks the kernel which connections have news.
@@ -129,7 +143,7 @@ impl TcpTransport {
         let mut again = None;
         for listener in 0..self.listeners.len() {
             let token = Token(self.connections.vacant_key());
-            let accepted = self.listeners[listener].accept();
+            let accepted = self.listeners[listener].socket.accept();
             match accepted
                 .and_then(|(stream, _)| Connection::accepted(stream, self.poll.registry(), token))
             {
@@ -156,24 +170,28 @@ impl TcpTransport {
     }
 }
 
-impl Transport for TcpTransport {
+impl Transport for SocketTransport {
     fn scheme(&self) -> &str {
-        "tcp"
+        self.resolver.scheme()
     }
 
     fn listen(&mut self, address: &str, bound: &mut dyn fmt::Write) -> Result<(), TransportError> {
-        resolve::check(address)?;
-        let address = self.bind(address).map_err(TransportError::new)?;
-        write!(bound, "{address}").map_err(TransportError::new)
+        let lookup = self.resolver.start(address)?;
+        bound
+            .write_str(&self.bind(&lookup).map_err(TransportError::new)?)
+            .map_err(TransportError::new)
     }
 
     fn connect(&mut self, address: &str) -> Result<ConnectionId, TransportError> {
-        resolve::check(address)?;
-        let lookup = self.resolver.start(address).map_err(TransportError::new)?;
+        let lookup = self.resolver.start(address)?;
         Ok(self.add(Connection::dialled(lookup)))
     }
 
     fn poll(&mut self, _: &mut Context<'_>, now: Instant) -> Poll<(ConnectionId, Event)> {
+        // A node that does not use this transport must not pay a system call for it.
+        if self.listeners.is_empty() && self.connections.is_empty() {
+            return Poll::Pending;
+        }
         loop {
             if self.ready.is_empty() || self.events_until_sweep == 0 {
                 self.sweep(now);
@@ -227,10 +245,10 @@ impl Transport for TcpTransport {
     }
 }
 
-impl fmt::Debug for TcpTransport {
+impl fmt::Debug for SocketTransport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TcpTransport")
-            .field("listeners", &self.listeners)
+        f.debug_struct("SocketTransport")
+            .field("scheme", &self.scheme())
             .field("connections", &self.connections.len())
             .finish_non_exhaustive()
     }

@@ -1,17 +1,20 @@
-//! A TCP socket as a `ByteStream`, which remembers when a system call would be in vain.
+//! A socket as a `ByteStream`, which remembers when a system call would be in vain.
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::os::fd::AsRawFd;
 use std::task::{Poll, ready};
 
-use mio::net::TcpStream;
+use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 use penstock_core::log::FileRange;
 use penstock_core::transport::{ByteStream, SLICES_MAX, TransportError, copy_or_pad};
+use rustix::io::Errno;
+use socket2::{SockAddr, Type};
 
 use crate::platform::send_file;
 
 pub(crate) struct Socket {
-    stream: TcpStream,
+    stream: socket2::Socket,
     readable: bool,
     writable: bool,
     /// The kernel has announced an end or an error, and will not do so again.
@@ -20,12 +23,30 @@ pub(crate) struct Socket {
 
 impl Socket {
     pub(crate) fn new(
-        mut stream: TcpStream,
+        stream: socket2::Socket,
         registry: &Registry,
         token: Token,
     ) -> io::Result<Self> {
-        registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
+        stream.set_nonblocking(true)?;
+        registry.register(
+            &mut SourceFd(&stream.as_raw_fd()),
+            token,
+            Interest::READABLE | Interest::WRITABLE,
+        )?;
         Ok(Self { stream, readable: true, writable: true, ending: false })
+    }
+
+    pub(crate) fn connect(
+        address: &SockAddr,
+        registry: &Registry,
+        token: Token,
+    ) -> io::Result<Self> {
+        let stream = socket2::Socket::new(address.domain(), Type::STREAM, None)?;
+        stream.set_nonblocking(true)?;
+        match stream.connect(address) {
+            Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => Err(error),
+            _ => Self::new(stream, registry, token),
+        }
     }
 
     pub(crate) fn note(&mut self, event: &mio::event::Event) {
@@ -44,16 +65,19 @@ impl Socket {
             }
             peer => peer?,
         };
+        if peer.is_unix() {
+            return Poll::Ready(Ok(()));
+        }
         // Dialling a closed local port often enough lands on it as the source port, too.
         if peer == self.stream.local_addr()? {
             return Poll::Ready(Err(io::ErrorKind::ConnectionRefused.into()));
         }
-        Poll::Ready(self.stream.set_nodelay(true))
+        Poll::Ready(self.stream.set_tcp_nodelay(true))
     }
 
-    pub(crate) fn close(mut self, registry: &Registry) {
+    pub(crate) fn close(self, registry: &Registry) {
         // Closing does this too, unless a child process that is starting shares the descriptor.
-        let _ = registry.deregister(&mut self.stream);
+        let _ = registry.deregister(&mut SourceFd(&self.stream.as_raw_fd()));
     }
 }
 

@@ -3,12 +3,13 @@
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use penstock::{Gate, Node, PartitionId, Route, Writer};
 
 use crate::crew::Crew;
-use crate::options::{self, Via};
+use crate::options::{self, Network, Via};
+use crate::report;
 
 /// Each node's memory: the default, and room for the channels on top.
 const MEMORY_BASE: usize = 64 << 20;
@@ -36,6 +37,12 @@ pub(crate) struct Args {
     /// How records get from the writer to the reader
     #[arg(long, value_name = "local|URL", default_value = "tcp://127.0.0.1:0")]
     via: Via,
+    /// Be only the writer, for a reader on another machine
+    #[arg(long, value_name = "URL", value_parser = options::url, conflicts_with_all = ["via", "from"])]
+    listen: Option<String>,
+    /// Be only the reader, of the writer that listens there; give both the same --channels
+    #[arg(long, value_name = "URL", value_parser = options::url, conflicts_with = "via")]
+    from: Option<String>,
     /// The size of each record
     #[arg(long, value_name = "B", default_value = "100", value_parser = options::size)]
     record_bytes: usize,
@@ -54,6 +61,8 @@ pub(crate) struct Args {
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    network: Network,
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -61,49 +70,53 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     duration.filter(|duration| !duration.is_zero()).ok_or("expected a number above zero")
 }
 
-/// What one side counted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+const RECORDS: PartitionId = PartitionId::new("bench", 0);
+/// Has no record. Its end tells both sides that the other is there.
+const START: PartitionId = PartitionId::new("bench-start", 0);
+/// Has one record, at the end: the writer's totals, for the reader to check.
+const TOTALS: PartitionId = PartitionId::new("bench-totals", 0);
+
+/// What one side counted, and in how long.
+#[derive(Clone, Copy)]
 struct Totals {
     records: u64,
     sum: u64,
+    record_bytes: u64,
+    time: Duration,
 }
 
 pub(crate) fn run(Command::Shuffle(args): Command) -> Result<()> {
-    let (producing, consuming) = args.via.start(|| {
-        let node = Node::builder().memory(MEMORY_BASE + args.channels * MEMORY_PER_CHANNEL);
+    let node = || {
+        let node = args
+            .network
+            .apply(Node::builder().memory(MEMORY_BASE + args.channels * MEMORY_PER_CHANNEL));
         if args.io_threads { node } else { node.caller_driven() }
-    })?;
-    let limit = producing.limits().record_size_max as usize;
-    ensure!(args.record_bytes <= limit, "--record-bytes must be at most {limit}");
-    let partition = PartitionId::new("bench", 0);
-    let route = match args.by {
-        By::Key => Route::by_key(args.channels),
-        By::Rebalance => Route::rebalance(args.channels),
     };
-    let writer = producing.writer(partition, route)?;
-    let open = |channel| consuming.gate([(producing.url(), partition)], channel);
-    let gate =
-        (1..args.channels).try_fold(open(0)?, |gates, channel| gates.union(open(channel)?))?;
-
-    let start = Instant::now();
-    let crew = Crew::new();
-    crew.spawn(move |_| match args.by {
-        By::Key => write(writer, args.record_bytes, args.seconds, Writer::emit_keyed),
-        By::Rebalance => {
-            write(writer, args.record_bytes, args.seconds, |writer, _, record| writer.emit(record))
+    let (producing, consuming) = match (&args.listen, &args.from) {
+        (Some(url), _) => (Some(node().listen(url).start().inspect(report::listening)?), None),
+        (_, Some(_)) => (None, Some(node().start()?)),
+        _ => {
+            args.via.start(node).map(|(producing, consuming)| (Some(producing), Some(consuming)))?
         }
-    })?;
-    crew.spawn(move |_| read(gate))?;
-    let totals = crew.wait()?;
-    let seconds = start.elapsed().as_secs_f64();
-    ensure!(
-        totals[0] == totals[1],
-        "records were lost or damaged: the two sides counted {totals:?}"
-    );
+    };
+    let url = args
+        .from
+        .clone()
+        .or(producing.as_ref().map(|node| node.url().to_owned()))
+        .unwrap_or_default();
+    let (crew, Args { record_bytes, channels, by, seconds, .. }) = (Crew::new(), args);
+    if let Some(node) = producing {
+        crew.spawn(move |_| produce(&node, channels, by, record_bytes, seconds))?;
+    }
+    if let Some(node) = consuming {
+        crew.spawn(move |_| consume(&node, &url, channels))?;
+    }
+    let slowest = crew.wait()?.into_iter().max_by_key(|totals| totals.time);
+    let Totals { records, record_bytes, time, .. } = slowest.expect("one side at least");
 
-    let records = totals[0].records;
+    let seconds = time.as_secs_f64();
     let records_per_second = records as f64 / seconds;
-    let bytes_per_second = records_per_second * args.record_bytes as f64;
+    let bytes_per_second = records_per_second * record_bytes as f64;
     let result = if args.json {
         serde_json::json!({
             "records_per_second": records_per_second,
@@ -119,6 +132,50 @@ pub(crate) fn run(Command::Shuffle(args): Command) -> Result<()> {
         )
     };
     Ok(writeln!(io::stdout(), "{result}")?)
+}
+
+fn produce(node: &Node, channels: usize, by: By, len: usize, duration: Duration) -> Result<Totals> {
+    let limit = node.limits().record_size_max as usize;
+    ensure!(len <= limit, "--record-bytes must be at most {limit}");
+    let route = match by {
+        By::Key => Route::by_key(channels),
+        By::Rebalance => Route::rebalance(channels),
+    };
+    let (writer, mut report) =
+        (node.writer(RECORDS, route)?, node.writer(TOTALS, Route::forward())?);
+    node.writer(START, Route::forward())?.finish()?.wait()?;
+    let totals = match by {
+        By::Key => write(writer, len, duration, Writer::emit_keyed),
+        By::Rebalance => write(writer, len, duration, |writer, _, record| writer.emit(record)),
+    }?;
+    report
+        .emit(&[totals.records, totals.sum, totals.record_bytes].map(u64::to_le_bytes).concat())?;
+    report.finish()?.wait()?;
+    Ok(totals)
+}
+
+fn consume(node: &Node, url: &str, channels: usize) -> Result<Totals> {
+    let open = |channel| node.gate([(url, RECORDS)], channel);
+    let mut gate =
+        (1..channels).try_fold(open(0)?, |gates, channel| gates.union(open(channel)?))?;
+    node.gate([(url, START)], 0)?.next_record()?;
+    let start = Instant::now();
+    let (records, sum) = read(&mut gate)?;
+    let time = start.elapsed();
+
+    let mut report = node.gate([(url, TOTALS)], 0)?;
+    let written = report.next_record()?.map(|record| {
+        record.as_chunks().0.iter().map(|&it| u64::from_le_bytes(it)).collect::<Vec<_>>()
+    });
+    report.next_record()?;
+    match written.as_deref() {
+        Some(&[count, total, record_bytes]) if (count, total) == (records, sum) => {
+            Ok(Totals { records, sum, record_bytes, time })
+        }
+        _ => {
+            bail!("records were lost or damaged: read {:?}, but wrote {written:?}", [records, sum])
+        }
+    }
 }
 
 /// Each record is filler, with its number in the first eight bytes if it has that many.
@@ -144,16 +201,18 @@ fn write(
     writer.finish()?.wait()?;
     let numbers_sum = u128::from(records) * u128::from(records.saturating_sub(1)) / 2;
     let numbers_sum = if numbered { numbers_sum as u64 } else { 0 };
-    Ok(Totals { records, sum: filler_sum.wrapping_mul(records).wrapping_add(numbers_sum) })
+    let sum = filler_sum.wrapping_mul(records).wrapping_add(numbers_sum);
+    Ok(Totals { records, sum, record_bytes: len as u64, time: start.elapsed() })
 }
 
-fn read(mut gate: Gate) -> Result<Totals> {
-    let mut totals = Totals { records: 0, sum: 0 };
+/// Returns the count and the sum.
+#[inline(never)]
+fn read(gate: &mut Gate) -> Result<(u64, u64)> {
+    let (mut records, mut total) = (0, 0_u64);
     while let Some(record) = gate.next_record()? {
-        totals.records += 1;
-        totals.sum = totals.sum.wrapping_add(sum(&record));
+        (records, total) = (records + 1, total.wrapping_add(sum(&record)));
     }
-    Ok(totals)
+    Ok((records, total))
 }
 
 /// Adds up every byte, eight at a time.

@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::task::Poll;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use indicatif::ProgressBar;
@@ -11,7 +10,7 @@ use penstock::{Gate, GateOptions, PartitionId, Source};
 
 use crate::crew::Crew;
 use crate::lines::EDGE;
-use crate::options::{self, Memory, PeerTimeout};
+use crate::options::{self, Memory, Network};
 use crate::report::{Progress, Tally};
 use crate::sizing::Sizing;
 
@@ -25,11 +24,8 @@ pub(crate) struct Args {
     index: u32,
     #[command(flatten)]
     memory: Memory,
-    /// How long to keep trying to reach each `send`
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
-    connect_timeout: Duration,
     #[command(flatten)]
-    peer_timeout: PeerTimeout,
+    network: Network,
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
@@ -38,15 +34,10 @@ pub(crate) fn run(args: Args) -> Result<()> {
         bail!("--from {url} is given twice, and a sender can be read only once");
     }
     let node = Sizing::fit(args.memory.bytes, 1, args.from.len())?.node(args.from.len());
-    let node = node
-        .connect_timeout(args.connect_timeout)
-        .peer_timeout(args.peer_timeout.duration)
-        .start()?;
+    let node = args.network.apply(node).start()?;
     let source = |url| Source::new(url, PartitionId::new(EDGE, 0), args.index as usize);
     let sources: Vec<_> = args.from.iter().map(String::as_str).map(source).collect();
-    let options = GateOptions::new()
-        .manual_acknowledgement()
-        .partition_timeout(args.connect_timeout.max(Duration::from_secs(5)));
+    let options = GateOptions::new().manual_acknowledgement();
     let mut gate = node.gate_with(&sources, options)?;
     let mut outcome = gate.watch().expect("a new gate has no watch");
 

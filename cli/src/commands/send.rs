@@ -7,7 +7,7 @@ use penstock::PartitionId;
 
 use crate::crew::Crew;
 use crate::lines::{EDGE, Inputs, Producer};
-use crate::options::{self, Memory, PeerTimeout, Routing};
+use crate::options::{self, Memory, Network, Routing};
 use crate::report::{self, Tally};
 use crate::sizing::Sizing;
 
@@ -25,7 +25,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     memory: Memory,
     #[command(flatten)]
-    peer_timeout: PeerTimeout,
+    network: Network,
     #[command(flatten)]
     routing: Routing,
 }
@@ -34,10 +34,10 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let route = args.routing.route(args.consumers)?;
     let inputs = Inputs::new(args.files)?;
     let node = Sizing::fit(args.memory.bytes, 1, args.consumers)?.node(args.consumers);
-    let node = node.listen(args.listen).peer_timeout(args.peer_timeout.duration).start()?;
+    let node = args.network.apply(node).listen(args.listen).start()?;
     let writer = node.writer(PartitionId::new(EDGE, 0), route)?;
     let mut delivery = writer.watch().expect("a new writer has no watch");
-    report::note(&format!("listening on {}", node.url()));
+    report::listening(&node);
 
     let progress = inputs.progress();
     let producer = Producer::new(inputs, &args.routing, &node, &progress.bar);

@@ -12,17 +12,29 @@ use crate::{options, report};
 pub(crate) struct Args {
     /// A directory of partitions, each named topic-N
     root: PathBuf,
-    /// Where `penstock log read` connects
+    /// Where `penstock log read` connects; may be given more than once
     #[arg(long, value_name = "URL", default_value = "tcp://127.0.0.1:7000", value_parser = options::url)]
-    listen: String,
+    listen: Vec<String>,
+    #[command(flatten)]
+    memory: options::Memory,
+    #[command(flatten)]
+    network: options::Network,
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
     fs::read_dir(&args.root).with_context(|| format!("cannot list {:?}", args.root))?;
-    // Fetched bytes never pass through the pool, so it is slots that count.
-    let node = Node::builder().memory(32 << 20).segment_size(1 << 10).channels(4096).links(1024);
-    let node = node.serve_logs_in(args.root).listen(args.listen).start()?;
-    report::note(&format!("listening on {}", node.url()));
+    // A quarter of the memory goes to the links, and each may have a few fetches.
+    let links = (args.memory.bytes / (128 << 10)).clamp(2, 4096);
+    let node = args
+        .network
+        .apply(Node::builder().memory(args.memory.bytes).links(links).channels(8 * links));
+    let node = args
+        .listen
+        .iter()
+        .fold(node, |node, url| node.listen(url))
+        .serve_logs_in(args.root)
+        .start()?;
+    report::listening(&node);
     loop {
         thread::park();
     }

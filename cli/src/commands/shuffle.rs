@@ -10,7 +10,7 @@ use penstock::{Gate, GateOptions, PartitionId, Source};
 use super::parts::{PartWriter, Parts};
 use crate::crew::Crew;
 use crate::lines::{EDGE, Inputs, Producer};
-use crate::options::{self, Memory, Routing, Via};
+use crate::options::{self, Memory, Network, Routing, Via};
 use crate::report::Tally;
 use crate::sizing::Sizing;
 
@@ -38,6 +38,8 @@ pub(crate) struct Args {
     memory: Memory,
     #[command(flatten)]
     routing: Routing,
+    #[command(flatten)]
+    network: Network,
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
@@ -50,7 +52,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         |&writers: &usize| fit(writers).is_ok_and(|it| it.segment_size >= SEGMENT_SIZE_WANTED);
     let writers = (2..=cores.min(inputs.count())).rfind(fits_well).unwrap_or(1);
     let sizing = fit(writers)?;
-    let (producing, consuming) = args.via.start(|| sizing.node(1))?;
+    let (producing, consuming) = args.via.start(|| args.network.apply(sizing.node(1)))?;
     let parts = Parts::prepare(args.out, args.consumers, args.overwrite)?;
 
     // Everything is opened before anything borrows, so that every guarantee finds its segments.

@@ -1,6 +1,6 @@
 //! `penstock bench`. Only its own checks and its output are tested here, never its speed.
 
-use crate::support::run;
+use crate::support::{Process, run};
 
 #[test]
 fn every_kind_of_run_checks_out_and_prints_json() {
@@ -18,4 +18,13 @@ fn every_kind_of_run_checks_out_and_prints_json() {
             ["records_per_second", "bytes_per_second"].map(|name| result[name].as_f64().unwrap());
         assert!(records > 0.0 && (bytes / records - f64::from(size)).abs() < 1e-6);
     }
+}
+
+#[test]
+fn the_writer_and_the_reader_may_be_separate_processes() {
+    let (writer, url) = Process::listen("bench shuffle --seconds 0.05 --channels 3 --json");
+    let reader = run(".".as_ref(), &format!("bench shuffle --from {url} --channels 3 --json"), "");
+    let [written, read] = [writer.outcome(), reader]
+        .map(|it| serde_json::from_slice::<serde_json::Value>(&it.success().stdout).unwrap());
+    assert!(written["records"] == read["records"] && read["records"] != 0);
 }

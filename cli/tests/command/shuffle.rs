@@ -148,3 +148,18 @@ fn one_shuffle_at_a_time_has_a_directory_and_an_interrupted_one_is_cleared_away(
     run(directory.path(), &arguments, "line\n").success();
     assert_eq!(parts(directory.path()), [b"line\n"]);
 }
+
+#[test]
+fn a_unix_socket_is_just_another_url() {
+    assert_eq!(shuffle("--consumers 1 --via unix://socket", "line\n").0, [b"line\n"]);
+}
+
+#[test]
+#[cfg(not(any(feature = "rdma", feature = "rdma-mummy")))]
+fn a_build_without_rdma_says_so_and_falls_back_only_if_told_to() {
+    let options = "--consumers 1 --via rdma://127.0.0.1:0";
+    run(tempdir().unwrap().path(), &format!("shuffle --out out {options}"), "")
+        .failure("build with the `rdma`");
+    let (parts, report) = shuffle(&format!("{options} --fall-back-to-tcp"), "line\n");
+    assert!(parts == [b"line\n"] && report.contains("fell back to tcp://"), "{report}");
+}

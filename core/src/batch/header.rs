@@ -170,6 +170,13 @@ impl BatchHeader {
         self.0.crc.get()
     }
 
+    /// No CRC covers the base offset. This tells a damaged one from a gap that compaction left after
+    /// `expected`: the `next` batch fits in as if there were no gap.
+    pub fn overtakes(&self, expected: u64, next: &Self) -> bool {
+        let without_gap = expected + (self.next_offset() - self.base_offset());
+        (without_gap..self.next_offset()).contains(&next.base_offset())
+    }
+
     /// Where the bytes that the CRC covers begin.
     pub(crate) fn checked_from(&self) -> usize {
         if self.magic() < 2 { MAGIC_AT } else { CHECKED_FROM }

@@ -10,7 +10,8 @@ use crate::memory::{ALIGNMENT_MAX, Id, hash};
 use crate::shuffle::{Cause, Limits, NodeName, Peer};
 use crate::text::Detail;
 use crate::time::Instant;
-use crate::transport::{ConnectionId, Transport, TransportError};
+use crate::trace::event;
+use crate::transport::{ConnectionId, Transport, TransportError, split_url};
 
 const RETRY_FIRST: Duration = Duration::from_millis(10);
 const RETRY_MAX: Duration = Duration::from_millis(500);
@@ -44,7 +45,9 @@ fn unreachable(reason: &str) -> Ending {
 
 impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
     pub(super) fn dial(&mut self, peer: Id<Peer>) {
-        match self.connect(self.exchange.with(|state| state.peer_name(peer)).as_str()) {
+        let (url, failures) =
+            (self.exchange.with(|state| state.peer_name(peer)), self.links.contact(peer).failures);
+        match self.connect(url.as_str(), failures) {
             Ok((transport, connection)) => {
                 let phase = Phase::Greeting { dialled: Some(peer), inbound: false };
                 self.links.contact(peer).reach =
@@ -72,6 +75,15 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
                 return transport.close(connection);
             }
         };
+        if let Some(window) = self.transports[transport].receive_window() {
+            let others = self.links.slots.free();
+            if !self.exchange.with(|state| state.set_link_window(link.get(), window, others)) {
+                return self.end_link(
+                    link,
+                    unreachable("the node has no segments left for a connection; add memory"),
+                );
+            }
+        }
         let hello = Hello {
             version_min: VERSION,
             version_max: VERSION,
@@ -112,6 +124,16 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
             self.links[other].phase = Phase::Greeting { dialled: None, inbound: false };
         }
         let heartbeat = (timeout / 4).max(HEARTBEAT_MIN);
+        let transport = &self.transports[self.links[link].transport];
+        let own_size =
+            transport.receive_window().map_or(u32::MAX, |_| self.exchange.limits().segment_size);
+        let (scheme, segment_size) = (transport.scheme(), segment_size.min(own_size));
+        match dialled.map(|peer| self.exchange.with(|state| state.peer_name(peer))) {
+            Some(url) if split_url(url.as_str()).is_ok_and(|(wanted, _)| wanted != scheme) => {
+                event!(warn, "fell back to {scheme}:// to reach {url}");
+            }
+            _ => event!(info, "connected to {name} over {scheme}://"),
+        }
         let fresh_until = if dialled.is_some() { self.now } else { self.now + FRESH };
         let session = Session {
             fresh_until,
@@ -141,6 +163,7 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
     pub(super) fn end_link(&mut self, id: Id<Link>, ending: Ending) {
         let link = self.links.remove(id);
         self.transports[link.transport].close(link.connection);
+        self.exchange.with(|state| state.set_link_window(id.get(), 1..=1, 0));
         match link.phase {
             Phase::Greeting { dialled: Some(peer), .. } => {
                 self.dial_failed(peer, link.last_heard, ending)
@@ -151,26 +174,36 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
     }
 
     pub(super) fn unlink(&mut self, peer: Id<Peer>, cause: Cause) {
+        let name = self.exchange.with(|state| state.peer_name(peer));
+        event!(info, "disconnected from {name}: {cause}");
         self.remove_fetches_of(peer);
         self.exchange.with(|state| state.unlink_peer(peer, cause));
         self.retry_later(peer, RETRY_FIRST);
     }
 
     pub(super) fn dial_failed(&mut self, peer: Id<Peer>, began: Instant, ending: Ending) {
-        let patience =
-            if ending.permanent { Duration::ZERO } else { self.settings.connect_timeout };
+        let (url, contact) =
+            (self.exchange.with(|state| state.peer_name(peer)), self.links.contact(peer));
+        let failures = contact.failures;
+        contact.failures = failures.wrapping_add(1);
         let cause = match ending.cause {
             Cause::ConnectionLost(detail) => Cause::Unreachable(detail),
             cause => cause,
         };
+        event!(debug, "{url}: {cause}");
+        if !self.closing && self.fallback(url.as_str(), failures.wrapping_add(1)).is_some() {
+            return self.retry_later(peer, Duration::ZERO);
+        }
+        let patience =
+            if ending.permanent { Duration::ZERO } else { self.settings.connect_timeout };
         self.exchange.with(|state| {
             state.dial_failed(peer, (began, self.now), patience, cause);
             state.mark_busy(peer);
         });
-        let failures = &mut self.links.contact(peer).failures;
-        let delay = RETRY_FIRST.saturating_mul(2u32.saturating_pow(*failures)).min(RETRY_MAX);
-        *failures = failures.saturating_add(1);
-        self.retry_later(peer, delay);
+        self.retry_later(
+            peer,
+            RETRY_FIRST.saturating_mul(2u32.saturating_pow(failures)).min(RETRY_MAX),
+        );
     }
 
     fn retry_later(&mut self, peer: Id<Peer>, delay: Duration) {
@@ -178,21 +211,20 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
         self.links.arm(self.now + delay);
     }
 
-    fn connect(&mut self, url: &str) -> Result<(usize, ConnectionId), Ending> {
-        let (scheme, address) = match url.split_once("://") {
-            Some(parts) => parts,
-            None if url.contains(':') => {
-                return Err(
-                    TransportError::permanent("a URL needs a scheme, such as tcp://").into()
-                );
-            }
-            None => return Err(unreachable("that node has not dialled this one")),
-        };
+    /// The scheme to try after that many failures, if it is not the URL's own.
+    fn fallback(&self, url: &str, failures: u32) -> Option<&'static str> {
+        let [from, to] = self.settings.fallback.filter(|_| failures % 2 == 1)?;
+        split_url(url).is_ok_and(|(scheme, _)| scheme == from).then_some(to)
+    }
+
+    fn connect(&mut self, url: &str, failures: u32) -> Result<(usize, ConnectionId), Ending> {
+        if !url.contains(':') {
+            return Err(unreachable("that node has not dialled this one"));
+        }
+        let (scheme, address) = split_url(url)?;
+        let scheme = self.fallback(url, failures).unwrap_or(scheme);
         let transport = self.transports.iter().position(|transport| transport.scheme() == scheme);
-        let unknown = || {
-            TransportError::permanent(format_args!("this node has no transport for {scheme}://"))
-        };
-        let transport = transport.ok_or_else(unknown)?;
+        let transport = transport.ok_or_else(|| TransportError::unknown_scheme(scheme))?;
         if !self.make_room() {
             return Err(unreachable("this node has as many links as it can; raise its limit"));
         }

@@ -28,6 +28,7 @@ pub(crate) struct Settings {
     pub(crate) incarnation: u64,
     pub(crate) connect_timeout: Duration,
     pub(crate) peer_timeout: Duration,
+    pub(crate) fallback: Option<[&'static str; 2]>,
 }
 
 /// The half of a node that needs time and I/O: flush timers, deadlines, and links to other nodes.

@@ -46,8 +46,10 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
                 };
             }
             (Some(link), Event::NeedsBuffers(wanted)) => {
+                let may_borrow = self.transports[transport].receive_window().is_none();
                 for _ in 0..wanted {
-                    let Some(builder) = self.exchange.with(|state| state.take_for_link(link.get()))
+                    let Some(builder) =
+                        self.exchange.with(|state| state.take_for_link(link.get(), may_borrow))
                     else {
                         break;
                     };

@@ -32,6 +32,7 @@ pub(super) enum Phase {
 #[derive(Clone, Copy)]
 pub(super) struct Session {
     pub(super) peer: Id<Peer>,
+    /// The size that the frames of its fetches are cut to.
     pub(super) segment_size: u32,
     pub(super) heartbeat: Duration,
     pub(super) name_hash: u32,

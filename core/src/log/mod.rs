@@ -40,4 +40,4 @@ pub use read::{Extent, Verified, View};
 pub use storage::{File, FileKind, FileName, FileRange, Foreign, ReadAt, Storage, StorageError};
 #[cfg(not(loom))]
 pub use storage::{RamFile, RamStorage};
-pub use write::{Log, LogConfig, Loss, PendingSync, repair};
+pub use write::{Log, LogConfig, Loss, PendingSync, Recovered, repair};

@@ -28,6 +28,7 @@ pub(crate) struct Budget {
 #[derive(Default)]
 pub(crate) struct Account {
     budget: Option<BudgetId>,
+    guarantee: u32,
     held: u32,
     /// Tells this account's segments from those of an earlier account in the same place.
     generation: u32,
@@ -114,8 +115,14 @@ impl Ledger {
 
     /// The caller has checked that the guarantee is [`unclaimed`](Self::unclaimed).
     pub(crate) fn open_account(&mut self, id: AccountId, budget: BudgetId) {
-        self.guaranteed += self.budgets[budget.index()].terms.guarantee;
-        self.accounts[id.index()].budget = Some(budget);
+        self.open_account_with(id, budget, self.budgets[budget.index()].terms.guarantee);
+    }
+
+    /// The same, with a guarantee of its own.
+    pub(crate) fn open_account_with(&mut self, id: AccountId, budget: BudgetId, guarantee: u32) {
+        let account = &mut self.accounts[id.index()];
+        (account.budget, account.guarantee) = (Some(budget), guarantee);
+        self.guaranteed += guarantee;
     }
 
     /// Segments that it still holds become orphans. Closing it again does nothing.
@@ -123,11 +130,11 @@ impl Ledger {
         let account = &mut self.accounts[id.index()];
         let Some(budget) = account.budget.take() else { return };
         let budget = &mut self.budgets[budget.index()];
-        let held = core::mem::take(&mut account.held);
-        let within_guarantee = held.min(budget.terms.guarantee);
+        let [held, guarantee] = [&mut account.held, &mut account.guarantee].map(core::mem::take);
+        let within_guarantee = held.min(guarantee);
         account.generation = account.generation.wrapping_add(1);
         budget.borrowed -= held - within_guarantee;
-        self.guaranteed -= budget.terms.guarantee;
+        self.guaranteed -= guarantee;
         self.borrowed += within_guarantee;
         self.orphans += held;
     }
@@ -135,8 +142,7 @@ impl Ledger {
     /// Sets a segment aside if it falls within the account's guarantee.
     pub(crate) fn reserve_guaranteed(&mut self, id: AccountId) -> bool {
         let account = &mut self.accounts[id.index()];
-        let guarantee = account.budget.map_or(0, |id| self.budgets[id.index()].terms.guarantee);
-        let granted = account.held < guarantee;
+        let granted = account.held < account.guarantee;
         account.held += u32::from(granted);
         granted
     }
@@ -170,7 +176,7 @@ impl Ledger {
     pub(crate) fn unreserve(&mut self, id: AccountId, count: u32) {
         let account = &mut self.accounts[id.index()];
         let budget = &mut self.budgets[account.budget.expect("an open account").index()];
-        let repaid = account.held.saturating_sub(budget.terms.guarantee).min(count);
+        let repaid = account.held.saturating_sub(account.guarantee).min(count);
         account.held -= count;
         budget.borrowed -= repaid;
         self.borrowed -= repaid;
@@ -184,6 +190,15 @@ impl Ledger {
     /// How many budgets wait. Some may wait again at once, so a loop over them needs this bound.
     pub(crate) fn waiting(&self) -> usize {
         core::iter::successors(self.waiting.front(), |&id| self.waiting_chain.next(id)).count()
+    }
+
+    /// The account's guarantee, if none of its segments is out.
+    pub(crate) fn unused_guarantee(&self, id: AccountId) -> Option<u32> {
+        Some(&self.accounts[id.index()]).filter(|it| it.held == 0).map(|it| it.guarantee)
+    }
+
+    pub(crate) fn has_guarantee_left(&self, id: AccountId) -> bool {
+        self.accounts[id.index()].held < self.accounts[id.index()].guarantee
     }
 
     pub(super) fn charge(&self, account: AccountId) -> Charge {

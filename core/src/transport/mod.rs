@@ -10,7 +10,7 @@
 mod stream;
 
 use core::fmt;
-use core::ops::Deref;
+use core::ops::{Deref, RangeInclusive};
 use core::task::{Context, Poll};
 
 pub use stream::{ByteStream, Framer, SLICES_MAX, copy_or_pad};
@@ -118,6 +118,16 @@ impl TransportError {
         Self { detail: Detail::new(message), permanent: true }
     }
 
+    /// What a node says of a URL that it has no transport for.
+    pub fn unknown_scheme(scheme: &str) -> Self {
+        match scheme {
+            "rdma" => Self::permanent(
+                "this build has no RDMA; build with the `rdma` or `rdma-mummy` feature, or use tcp://",
+            ),
+            _ => Self::permanent(format_args!("this node has no transport for {scheme}://")),
+        }
+    }
+
     /// Whether retrying is pointless.
     pub fn is_permanent(&self) -> bool {
         self.permanent
@@ -126,6 +136,22 @@ impl TransportError {
     /// The message.
     pub fn detail(&self) -> Detail {
         self.detail
+    }
+}
+
+/// Splits a URL into its scheme and its address.
+pub fn split_url(url: &str) -> Result<(&str, &str), TransportError> {
+    url.split_once("://")
+        .ok_or_else(|| TransportError::permanent("a URL needs a scheme, such as tcp://"))
+}
+
+/// Refuses an address that is not `HOST:PORT`, which no lookup could ever resolve.
+pub fn check_host_and_port(scheme: &str, address: &str) -> Result<(), TransportError> {
+    match address.rsplit_once(':') {
+        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(()),
+        _ => Err(TransportError::permanent(format_args!(
+            "the URL must have the form {scheme}://HOST:PORT"
+        ))),
     }
 }
 
@@ -143,6 +169,15 @@ pub trait Transport {
     fn attach(&mut self, segments: SegmentArea) -> Result<(), TransportError> {
         let _ = segments;
         Ok(())
+    }
+
+    /// For a transport that must post its receives ahead: the fewest buffers that a connection can
+    /// work with, and the most that it has use for.
+    ///
+    /// A number in that range is then set aside for each connection as it opens. It is lent that
+    /// many whenever it asks and never more, and no payload is larger than one of them.
+    fn receive_window(&self) -> Option<RangeInclusive<u32>> {
+        None
     }
 
     /// Starts accepting connections, and writes the address that peers can dial to `bound`.

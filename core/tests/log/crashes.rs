@@ -133,5 +133,19 @@ fn a_torn_batch_whose_records_hold_batches_is_still_torn() {
     let outer =
         build(|builder| builder.push(&penstock_core::batch::NewRecord::new(&inner)).unwrap());
     disk.put(FIRST, &outer[..outer.len() - 20]);
-    assert_eq!(open(&disk, config(1000)).unwrap().cut_on_opening(), outer.len() as u64 - 20);
+    assert_eq!(open(&disk, config(1000)).unwrap().recovered().cut_bytes, outer.len() as u64 - 20);
+}
+
+#[test]
+fn a_lost_sector_is_recognised_wherever_in_it_a_batch_starts() {
+    for first in 960..=1024 {
+        let disk = Disk::new();
+        let mut log = open(&disk, config(1 << 20)).unwrap();
+        for size in [first, 1100, 1100] {
+            append(&mut log, &sized(size, &[0], 1)).unwrap();
+        }
+        edit(&disk, FIRST, |bytes| bytes[first..(first + 9).next_multiple_of(512)].fill(0));
+        assert_eq!(with_view(&disk, contents).unwrap(), [(0, 1)], "{first}");
+        assert_eq!(open(&disk, config(1 << 20)).unwrap().extent().end_offset(), 1, "{first}");
+    }
 }

@@ -101,3 +101,36 @@ fn missing_indexes_are_rebuilt_as_they_were() {
     open(&disk, config(300)).unwrap().close().unwrap();
     assert_eq!(indexes().collect::<Vec<_>>(), before);
 }
+
+#[test]
+fn a_lost_last_segment_is_damage_and_a_shortened_one_is_reported() {
+    let disk = nine_batches();
+    disk.cut(FileKind::Log.of(6), 200).unwrap();
+    assert_eq!(damage(&disk)[0].fault, Fault::Missing);
+    assert_eq!(open(&disk, config(300)).unwrap().recovered().missing_bytes, 100);
+
+    disk.remove(FileKind::Log.of(6)).unwrap();
+    assert!(open(&disk, config(300)).is_err() && with_view(&disk, contents).is_err());
+    assert_eq!(mend(&disk)[0].damage.file, FileKind::Log.of(6));
+    assert_eq!(with_view(&disk, contents).unwrap(), all_but(6..9));
+}
+
+#[test]
+fn a_repair_does_not_adopt_a_batch_that_is_only_a_records_value() {
+    let disk = Disk::new();
+    let mut log = open(&disk, config(9000)).unwrap();
+    let inner = build(|builder| _ = builder.base_offset(999).skip(1));
+    append(&mut log, &build(|builder| builder.push(&NewRecord::new(&inner)).unwrap())).unwrap();
+    (1..9).for_each(|filler| _ = append(&mut log, &sized(100, &[0], filler)).unwrap());
+    edit(&disk, FIRST, |bytes| bytes[30] ^= 1);
+    mend(&disk);
+    assert_eq!(with_view(&disk, contents).unwrap(), all_but(0..1));
+}
+
+#[test]
+fn a_last_batch_with_only_a_wrong_length_is_no_torn_tail() {
+    let disk = nine_batches();
+    disk.remove(FileName::CHECKPOINT).unwrap();
+    edit(&disk, FileKind::Log.of(6), |bytes| bytes[210] ^= 0x10);
+    assert!(open(&disk, config(300)).is_err() && with_view(&disk, contents).is_err());
+}

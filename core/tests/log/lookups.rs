@@ -139,3 +139,12 @@ fn a_wrong_index_costs_time_and_never_records() {
         assert_eq!(damage(&disk), []);
     }
 }
+
+#[test]
+fn a_time_index_that_was_cut_short_hides_nothing() {
+    let disk = Disk::new();
+    let mut log = open(&disk, config(1 << 20)).unwrap();
+    (0..30).for_each(|time| _ = append(&mut log, &sized(1000, &[time], 0)).unwrap());
+    disk.cut(TIMES, 12).unwrap();
+    assert_eq!(bases(&fetch(log.view(), Start::Time(17), 0).unwrap()), [17]);
+}

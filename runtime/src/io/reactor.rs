@@ -269,11 +269,10 @@ impl Reactor {
     fn send_queued(&self, seat: &mut Seat) {
         for _ in 0..TURNS_PER_PUSH {
             self.turn(seat);
-            if self.own_thread || !is_due(seat.deadline) {
+            if self.own_thread || !self.bell.has_rung() {
                 return;
             }
         }
-        self.bell.ring();
     }
 
     fn turn(&self, seat: &mut Seat) {

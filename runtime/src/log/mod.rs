@@ -37,7 +37,7 @@ pub use codecs::StandardCodecs;
 pub use error::Error;
 pub use penstock_core::log::{
     Damage, Extent, Fault, FetchInfo, FetchPlan, FetchRequest, File, FileKind, FileName, FileRange,
-    LogError, Loss, Position, ReadAt, Start, StorageError, Verified,
+    LogError, Loss, Position, ReadAt, Recovered, Start, StorageError, Verified,
 };
 pub use read_only::{ReadOnlyLog, SegmentInfo};
 pub(crate) use reader::Origin;

@@ -60,6 +60,10 @@ fn discover(directory: &Directory, mut relist: bool) -> Result<Extent, LogError>
     }
 }
 
+fn has_only_grown(before: &Extent, now: &Extent) -> bool {
+    (before.start_offset(), before.end().epoch) == (now.start_offset(), now.end().epoch)
+}
+
 impl ReadOnlyLog {
     /// Opens a partition's directory. A broker or another writer may be at work in it.
     pub fn open(directory: impl AsRef<Path>) -> Result<Self, Error> {
@@ -140,10 +144,20 @@ impl ReadOnlyLog {
     /// Checks every CRC, record and index entry, and returns the first fault of each file.
     pub fn verify(&self) -> Result<(Verified, Vec<Damage>), Error> {
         let (mut buffer, mut codecs) = (super::batch_buffer(), StandardCodecs::default());
-        self.with_view(|view| {
-            let mut damage = Vec::new();
-            Ok((view.verify(&mut buffer, &mut codecs, &mut |found| damage.push(found))?, damage))
-        })
+        let mut tries = 1..TRIES;
+        loop {
+            let (before, mut damage) = (self.extent()?, Vec::new());
+            let verified = self.with_view(|view| {
+                damage.clear();
+                view.verify(&mut buffer, &mut codecs, &mut |found| damage.push(found))
+            })?;
+            // Records that are removed during the check would pass for damage.
+            let truncating = lock(&self.0.state).truncating;
+            let is_disturbed = truncating || !has_only_grown(&before, &self.extent()?);
+            if damage.is_empty() || !is_disturbed || tries.next().is_none() {
+                return Ok((verified, damage));
+            }
+        }
     }
 
     /// Shows readers how far the log reaches now, or that it is being truncated.
@@ -191,8 +205,7 @@ impl ReadOnlyLog {
                 return Poll::Pending;
             }
             if let Some((basis, plan)) = planned
-                && (basis.start_offset(), basis.end().epoch)
-                    == (extent.start_offset(), extent.end().epoch)
+                && has_only_grown(&basis, &extent)
             {
                 let may_grow = plan.as_ref().is_ok_and(|plan| plan.may_grow);
                 if may_grow && basis == extent {

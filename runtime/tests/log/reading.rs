@@ -273,3 +273,33 @@ async fn async_followers_and_durability() {
     };
     tokio::time::timeout(Duration::from_secs(60), all).await.unwrap();
 }
+
+#[test]
+fn where_gaps_are_allowed_a_damaged_offset_is_still_no_gap() {
+    for (at, max_bytes) in [(5, u32::MAX), (7, u32::MAX), (7, 200)] {
+        let directory = tempdir().unwrap();
+        fill(&lazy().index_interval(0).open(directory.path()).unwrap(), 0..20, 1);
+        fs::remove_file(directory.path().join("penstock.checkpoint")).unwrap();
+        let path = directory.path().join(FileKind::Log.of(0).to_string());
+        fs::File::options().write(true).open(path).unwrap().write_all_at(&[9], 69 + at).unwrap();
+
+        let log = ReadOnlyLog::open(directory.path()).unwrap();
+        let mut reader = log.reader(ReadOptions::new().max_bytes(max_bytes));
+        assert_eq!(reader.next_record().unwrap().unwrap().offset, 0);
+        assert!(reader.next_record().unwrap_err().to_string().contains("out of order"));
+    }
+}
+
+#[test]
+fn a_log_that_is_being_written_is_not_taken_for_damaged() {
+    let directory = tempdir().unwrap();
+    let log =
+        Log::builder(Durability::EachAppend).segment_bytes(500).open(directory.path()).unwrap();
+    thread::scope(|scope| {
+        let writer = scope.spawn(|| fill(&log, 0..300, 100));
+        while !writer.is_finished() {
+            assert_sound(directory.path());
+            assert_eq!(log.verify().unwrap().1, []);
+        }
+    });
+}

@@ -106,3 +106,12 @@ fn what_a_broker_noted_is_honoured_and_goes_with_the_records_that_it_is_about() 
     assert_reads(&log, ReadOptions::new(), &[2, 3, 4]);
     assert!(!snapshot.exists() && fs::read(transactions).unwrap() == aborted(4));
 }
+
+#[test]
+fn a_start_offset_of_an_earlier_log_hides_nothing_and_a_root_is_no_partition() {
+    let root = tempdir().unwrap();
+    fs::write(root.path().join("log-start-offset-checkpoint"), "0\n1\nt 0 2\n").unwrap();
+    fill(&lazy().open(root.path().join("t-0")).unwrap(), 0..3, 1);
+    assert_reads(&lazy().open(root.path().join("t-0")).unwrap(), ReadOptions::new(), &[0, 1, 2]);
+    assert!(lazy().open(root.path()).unwrap_err().to_string().contains("holds partitions"));
+}

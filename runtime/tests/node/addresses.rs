@@ -39,7 +39,7 @@ fn each_retry_resolves_the_name_afresh() {
         send_one(&a, EDGE);
         let (lookups, right) = (Arc::new(AtomicUsize::new(0)), address_of(&a));
         let counter = lookups.clone();
-        let tcp = TcpTransport::with_resolver(move |name| {
+        let tcp = SocketTransport::tcp_with_resolver(move |name| {
             assert_eq!(name, "producer:7000");
             match counter.fetch_add(1, Ordering::Relaxed) {
                 0 => Err(io::Error::other("no such host")),
@@ -60,7 +60,7 @@ fn a_lookup_that_hangs_holds_up_no_other_channel() {
         let (entered, has_entered) = mpsc::channel();
         let (release, released) = mpsc::channel::<()>();
         let released = Mutex::new(released);
-        let tcp = TcpTransport::with_resolver(move |_| {
+        let tcp = SocketTransport::tcp_with_resolver(move |_| {
             let _ = entered.send(());
             Err(io::Error::other(released.lock().unwrap().recv().unwrap_err()))
         });
@@ -82,7 +82,7 @@ fn an_unreachable_node_is_named_with_the_reason() {
         let refused = fetch(&b, LOOPBACK).unwrap_err().to_string();
         assert!(refused.starts_with("reading edge/0 from tcp://127.0.0.1:0: could not connect: "));
         let malformed = fetch(&b, "tcp://127.0.0.1").unwrap_err().to_string();
-        assert!(malformed.ends_with("a TCP URL has the form tcp://HOST:PORT"), "{malformed}");
+        assert!(malformed.ends_with("must have the form tcp://HOST:PORT"), "{malformed}");
     });
 }
 

@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use indicatif::HumanBytes;
 use memchr::memmem::Finder;
 use penstock::batch::{Compression, NewRecord};
-use penstock::log::{Durability, Log, ProducerOptions};
+use penstock::log::{Durability, Log, ProducerOptions, Recovered};
 
 use crate::lines::{self, Inputs};
 use crate::options;
@@ -61,8 +61,15 @@ pub(super) fn run(args: Args) -> Result<()> {
     let settings =
         Log::builder(args.sync).segment_bytes(args.segment_bytes as u64).compression(compression);
     let log = settings.open(&args.directory)?;
-    if log.cut_on_opening() > 0 {
-        report::note(&format!("cut a torn tail of {}", HumanBytes(log.cut_on_opening())));
+    let Recovered { cut_bytes, missing_bytes, .. } = log.recovered();
+    if cut_bytes > 0 {
+        report::note(&format!("cut a torn tail of {}", HumanBytes(cut_bytes)));
+    }
+    if missing_bytes > 0 {
+        report::note(&format!(
+            "the last {} that had been synced are gone, and their offsets are used again",
+            HumanBytes(missing_bytes)
+        ));
     }
     let start = log.extent()?.end_offset();
     let mut producer = log.producer(ProducerOptions::new().batch_bytes(args.batch_bytes))?;

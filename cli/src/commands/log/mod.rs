@@ -53,15 +53,15 @@ fn unless_output_is_closed(outcome: Result<()>) -> Result<()> {
 
 /// `directory` itself if it has segments, or else the partitions in it.
 fn partitions(directory: &Path) -> Result<Vec<PathBuf>> {
-    if ReadOnlyLog::open(directory).err().and_then(|error| error.log_error())
-        != Some(LogError::NoSuchLog)
-    {
+    if has_segments(directory) {
         return Ok(vec![directory.into()]);
     }
     let entries = fs::read_dir(directory).and_then(Iterator::collect::<io::Result<Vec<_>>>);
     let mut entries = entries.with_context(|| format!("cannot list {directory:?}"))?;
     entries.retain(|it| {
-        it.file_name().to_str().is_some_and(ReadOnlyLog::is_partition_name) && it.path().is_dir()
+        it.file_name().to_str().is_some_and(ReadOnlyLog::is_partition_name)
+            && it.path().is_dir()
+            && has_segments(&it.path())
     });
     ensure!(
         !entries.is_empty(),
@@ -69,6 +69,12 @@ fn partitions(directory: &Path) -> Result<Vec<PathBuf>> {
     );
     entries.sort_by_key(fs::DirEntry::file_name);
     Ok(entries.iter().map(fs::DirEntry::path).collect())
+}
+
+/// Any other failure is for whoever opens the log to report.
+fn has_segments(directory: &Path) -> bool {
+    ReadOnlyLog::open(directory).err().and_then(|error| error.log_error())
+        != Some(LogError::NoSuchLog)
 }
 
 fn printable(path: &Path) -> String {

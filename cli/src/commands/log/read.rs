@@ -56,9 +56,8 @@ pub(crate) struct Args {
     /// The most to fetch at once, beyond one batch
     #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = options::size)]
     max_bytes: usize,
-    /// How long to keep trying to reach the server
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = humantime::parse_duration)]
-    connect_timeout: Duration,
+    #[command(flatten)]
+    network: options::Network,
 }
 
 fn time(text: &str) -> Result<i64, &'static str> {
@@ -120,7 +119,10 @@ fn open(args: &Args) -> Result<Reader> {
     let served =
         args.log.trim_end_matches('/').rsplit_once('/').filter(|(url, _)| url.contains("://"));
     let (url, name) = served.context("a log's URL has the form tcp://HOST:PORT/topic-N")?;
-    let node = Node::builder().memory(8 << 20).connect_timeout(args.connect_timeout).start()?;
+    let node = args
+        .network
+        .apply(Node::builder().memory(6 << 20).links(2).connect_timeout(Duration::from_secs(5)))
+        .start()?;
     Ok(node.log_reader(url, name, options))
 }
 

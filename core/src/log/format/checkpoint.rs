@@ -10,7 +10,7 @@ use super::epochs::Cut;
 use super::segment::Indexed;
 use super::{Epochs, Segment};
 use crate::batch::crc32c;
-use crate::log::{File, FileName, LogError, Storage, StorageError};
+use crate::log::{Damage, Fault, File, FileKind, FileName, LogError, Storage, StorageError};
 
 const VERSION: u64 = 1;
 const SLOT_BYTES: u64 = 512;
@@ -33,6 +33,8 @@ pub(in crate::log) struct Checkpoint {
     pub(in crate::log) synced: Segment,
     /// How much of that segment's batches is synced, which may be more.
     synced_size: u64,
+    /// A broker had finished writing the records below this offset. It is not saved.
+    pub(in crate::log) foreign_end: u64,
 }
 
 impl Checkpoint {
@@ -47,6 +49,7 @@ impl Checkpoint {
             open: false,
             synced: Segment::empty(last),
             synced_size: 0,
+            foreign_end: 0,
         };
         let mut saved = storage
             .open(FileName::CHECKPOINT)?
@@ -62,8 +65,26 @@ impl Checkpoint {
                 ..unknown
             };
         }
-        saved.start_offset = saved.start_offset.max(foreign.start_offset);
-        Ok(saved)
+        // A start among records that no broker has seen is of an earlier log with this name.
+        if foreign.start_offset <= saved.gapless_from {
+            saved.start_offset = saved.start_offset.max(foreign.start_offset);
+        }
+        Ok(Self { foreign_end: foreign.end_offset, ..saved })
+    }
+
+    /// The last synced segment, if it has vanished from the end of a log that still has others.
+    pub(in crate::log) fn lost_segment(
+        &self,
+        storage: &dyn Storage,
+    ) -> Result<Option<Damage>, StorageError> {
+        let (file, offset) = (FileKind::Log.of(self.synced.base), self.synced.base);
+        let is_last = storage.segment_at_or_before(u64::MAX).is_some_and(|last| last < offset);
+        Ok((is_last && storage.open(file)?.is_none()).then_some(Damage::new(
+            file,
+            0,
+            offset,
+            Fault::Missing,
+        )))
     }
 
     /// How much of a segment is known to have been synced, unless that is all of it.
@@ -154,6 +175,7 @@ impl Checkpoint {
             open: open != 0,
             synced,
             synced_size,
+            foreign_end: 0,
         }))
     }
 }

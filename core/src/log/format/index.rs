@@ -60,10 +60,6 @@ impl<E: Entry> Index<E> {
         Ok(index)
     }
 
-    pub(in crate::log) fn len(&self) -> u64 {
-        self.len
-    }
-
     pub(in crate::log) fn ends_mid_entry(&self) -> bool {
         !self.size.is_multiple_of(E::SIZE)
     }

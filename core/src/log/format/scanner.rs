@@ -147,8 +147,16 @@ impl<'a> Scanner<'a> {
         position: u64,
         header: &BatchHeader,
     ) -> Result<bool, StorageError> {
+        self.crc_matches_over(position..position + header.size() as u64, header)
+    }
+
+    pub(super) fn crc_matches_over(
+        &mut self,
+        batch: Range<u64>,
+        header: &BatchHeader,
+    ) -> Result<bool, StorageError> {
         let mut checksum = Checksum::for_magic(header.magic());
-        let checked = position + header.checked_from() as u64..position + header.size() as u64;
+        let checked = batch.start + header.checked_from() as u64..batch.end;
         self.each_piece(checked, |piece| {
             checksum.update(piece);
             Ok(())
@@ -217,11 +225,8 @@ impl<'a> Scanner<'a> {
         if header.base_offset() == self.next_offset {
             return Ok(true);
         }
-        // A gap is compaction's, unless the next batch fits in as if there were none.
-        let without_gap = self.next_offset + (header.next_offset() - header.base_offset());
         let next = self.header_at(self.position + header.size() as u64)?;
-        let overtook = next
-            .is_ok_and(|next| (without_gap..header.next_offset()).contains(&next.base_offset()));
+        let overtook = next.is_ok_and(|next| header.overtakes(self.next_offset, &next));
         Ok(self.next_offset < self.gapless_from && !overtook)
     }
 }

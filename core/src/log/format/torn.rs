@@ -25,8 +25,9 @@ impl Scanner<'_> {
             return Ok(true);
         }
         let ends_early = match fault {
-            Fault::Cut | Fault::Missing => is_last || checkpoint.open,
-            Fault::Batch(_) => is_last,
+            Fault::Cut => (is_last || checkpoint.open) && !self.has_only_a_wrong_length()?,
+            Fault::Missing => checkpoint.open,
+            Fault::Batch(_) => is_last && self.next_offset >= checkpoint.foreign_end,
             Fault::Order | Fault::Index => false,
         };
         Ok(ends_early && self.find_sound_batch(fault)?.is_none())
@@ -37,6 +38,18 @@ impl Scanner<'_> {
         &mut self,
         fault: Fault,
     ) -> Result<Option<(u64, u64)>, LogError> {
+        // Most damage spares the length, and then the records need not be searched.
+        if let Some(after) = self.claimed()?.map(|header| self.position + header.size() as u64) {
+            if after == self.end {
+                return Ok(None);
+            } else if after < self.end
+                && let Ok(next) = self.header_at(after)?
+                && next.base_offset() > self.next_offset
+                && self.crc_matches(after, &next)?
+            {
+                return Ok(Some((after, next.base_offset())));
+            }
+        }
         // A torn batch's records may hold batches of some other log, which must not pass for ours.
         let own = self
             .claimed()?
@@ -66,12 +79,19 @@ impl Scanner<'_> {
         Ok(BatchHeader::parse(self.peek(self.position, BatchHeader::SIZE)?).ok().flatten())
     }
 
+    fn has_only_a_wrong_length(&mut self) -> Result<bool, StorageError> {
+        let whole = self.position..self.end;
+        self.claimed()?.map_or(Ok(false), |header| self.crc_matches_over(whole, &header))
+    }
+
     /// After a power cut, sectors that were never written read as zeroes.
     fn has_lost_sector(&mut self, fault: Fault) -> Result<bool, StorageError> {
-        let size = self.claimed()?.map_or(BatchHeader::SIZE, |header| header.size());
+        let claimed = self.claimed()?;
+        let size = claimed.map_or(BatchHeader::SIZE, |header| header.size());
         // A header starts with zeroes anyway, so the sector that it starts in counts only if the
         // header is what is wrong.
-        let is_header = fault != Fault::Batch(BatchError::Crc);
+        let is_header = fault != Fault::Batch(BatchError::Crc)
+            || claimed.is_some_and(|it| it.base_offset() != self.next_offset);
         let mut start =
             if is_header { self.position } else { self.position.next_multiple_of(SECTOR) };
         while start < self.end.min(self.position + size as u64) {

@@ -16,32 +16,39 @@ pub struct Extent {
     pub(in crate::log) last_size: u64,
     /// What hides the true end, if anything does.
     pub(in crate::log) damage: Option<Damage>,
+    /// Whether the last segment is shorter than what was once synced of it.
+    pub(in crate::log) shrank: bool,
 }
 
 impl Extent {
     /// Finds the bounds of a log that another program writes, or that none does.
     ///
-    /// It reads only the headers after the last index entry, unless the tail is torn. `buffer` is
+    /// It reads only what follows the last index entry. `buffer` is
     /// for that, and needs at least 61 bytes.
     pub fn discover(storage: &dyn Storage, buffer: &mut [u8]) -> Result<Self, LogError> {
         let checkpoint = Checkpoint::load(storage)?;
         let last_segment = storage.segment_at_or_before(u64::MAX).ok_or(LogError::NoSuchLog)?;
-        let mut header = [0; BatchHeader::SIZE];
+        // After a crash, a batch may have its whole length and still be torn.
+        let (mut check, used) = if checkpoint.open {
+            (Check::Crc, buffer.len())
+        } else {
+            (Check::Header, BatchHeader::SIZE.min(buffer.len()))
+        };
         let mut scanner =
-            Scanner::open(storage, last_segment, checkpoint.gapless_from, &mut header)?;
+            Scanner::open(storage, last_segment, checkpoint.gapless_from, &mut buffer[..used])?;
         scanner.seek(storage, u64::MAX)?;
         let mut damage = loop {
-            match scanner.next(&mut Check::Header) {
+            match scanner.next(&mut check) {
                 Ok(Some(_)) => {}
                 Ok(None) => break None,
                 Err(LogError::Damaged(damage)) => break Some(damage),
                 Err(error) => return Err(error),
             }
         };
-        let (last_size, end_offset) = (scanner.position, scanner.next_offset);
+        let (last_size, size, end_offset) = (scanner.position, scanner.end, scanner.next_offset);
         if let Some(found) = &mut damage {
             let mut tail = Scanner::open(storage, last_segment, checkpoint.gapless_from, buffer)?;
-            (tail.position, tail.end, tail.next_offset) = (last_size, scanner.end, end_offset);
+            (tail.position, tail.end, tail.next_offset) = (last_size, size, end_offset);
             let claimed = tail.claimed()?.filter(|header| header.base_offset() == end_offset);
             if claimed.is_some_and(|header| header.size() > BATCH_SIZE_MAX) {
                 found.fault = BatchError::TooLarge.into();
@@ -57,7 +64,8 @@ impl Extent {
             gapless_from: checkpoint.gapless_from,
             last_segment,
             last_size,
-            damage,
+            damage: damage.or(checkpoint.lost_segment(storage)?),
+            shrank: checkpoint.synced_size(last_segment) > Some(size),
         })
     }
 

@@ -2,7 +2,7 @@
 
 use super::View;
 use crate::batch::{BatchHeader, Codecs, NO_TIMESTAMP};
-use crate::log::format::{Check, Checkpoint, Entry, Index, OffsetEntry, Scanner, TimeEntry};
+use crate::log::format::{Check, Entry, Index, OffsetEntry, Scanner, TimeEntry};
 use crate::log::storage::open_existing;
 use crate::log::{Damage, Fault, FileKind, LogError, Storage, StorageError};
 
@@ -30,7 +30,6 @@ impl View<'_> {
         report: &mut dyn FnMut(Damage),
     ) -> Result<Verified, LogError> {
         let (mut verified, extent) = (Verified::default(), self.extent);
-        let checkpoint = Checkpoint::load(self.storage)?;
         let mut segments = self.segments().peekable();
         while let Some(segment) = segments.next() {
             let (mut scanner, next) = (self.scanner(segment, buffer)?, segments.peek().copied());
@@ -38,15 +37,13 @@ impl View<'_> {
             let (batches, mut damage) =
                 verify_segment(self.storage, &mut scanner, next, extent.gapless_from, codecs)?;
             if next.is_none() && damage[0].is_none() {
-                let shrank = checkpoint.synced_size(segment) > Some(size)
-                    || checkpoint.synced.base > segment;
                 let lost = Damage::new(
                     FileKind::Log.of(segment),
                     scanner.position,
                     scanner.next_offset,
                     Fault::Missing,
                 );
-                damage[0] = extent.damage.or(Some(lost).filter(|_| shrank));
+                damage[0] = extent.damage.or(Some(lost).filter(|_| extent.shrank));
                 verified.torn_bytes =
                     if damage[0].is_none() { size.saturating_sub(scanner.end) } else { 0 };
             }

@@ -91,12 +91,8 @@ impl<'a> View<'a> {
     pub fn max_timestamp(&self, segment: u64) -> Result<i64, LogError> {
         let mut buffer = [0; BatchHeader::SIZE];
         let mut scanner = self.scanner(segment, &mut buffer)?;
-        let last = Index::<TimeEntry>::open(self.storage, segment)?.last()?;
-        let mut latest = last.map_or(NO_TIMESTAMP, |entry| entry.timestamp.get());
-        // An index that was not closed lacks the times after its last offset entry.
-        if last.is_some() {
-            scanner.seek(self.storage, u64::MAX)?;
-        }
+        let indexed = self.last_time_entry(&mut scanner)?;
+        let mut latest = indexed.map_or(NO_TIMESTAMP, |entry| entry.timestamp.get());
         while let Some((_, header)) = scanner.next(&mut Check::Header)? {
             latest = latest.max(header.max_timestamp());
         }
@@ -120,9 +116,12 @@ impl<'a> View<'a> {
         }
         while let Some(segment) = segments.next() {
             let mut scanner = self.scanner(segment, &mut buffer)?;
-            let by_time =
-                timestamp.map_or(Ok(0), |timestamp| self.offset_limit(segment, timestamp))?;
-            scanner.seek(self.storage, by_time.max(offset + 1))?;
+            if let Some(timestamp) = timestamp {
+                self.seek_time(&mut scanner, timestamp)?;
+            }
+            if scanner.position == 0 {
+                scanner.seek(self.storage, offset + 1)?;
+            }
             while let Some((position, header)) = scanner.next(&mut Check::Header)? {
                 if header.last_offset() >= offset
                     && timestamp.is_none_or(|it| header.max_timestamp() >= it)
@@ -140,15 +139,30 @@ impl<'a> View<'a> {
         damage.map_or(Ok(None), |damage| Err(LogError::Damaged(damage)))
     }
 
-    /// No indexed batch below the result, and no batch before such a one, reaches `timestamp`.
-    /// That holds because a time entry is tried with every offset entry.
-    fn offset_limit(&self, segment: u64, timestamp: i64) -> Result<u64, LogError> {
-        let index = Index::<TimeEntry>::open(self.storage, segment)?;
-        if index.len() == 0 || timestamp <= NO_TIMESTAMP {
-            return Ok(0);
+    /// Skips batches that cannot reach `timestamp`. A time entry is tried with every offset entry,
+    /// so the first that does reach it is after the offset entry before its own time entry.
+    fn seek_time(&self, scanner: &mut Scanner<'_>, timestamp: i64) -> Result<(), LogError> {
+        let index = Index::<TimeEntry>::open(self.storage, scanner.segment)?;
+        match index.get(index.count_while(|entry| entry.timestamp.get() < timestamp)?)? {
+            _ if timestamp <= NO_TIMESTAMP => Ok(()),
+            Some(reaching) => {
+                scanner.seek(self.storage, scanner.segment + u64::from(reaching.offset.get()))
+            }
+            None => self.last_time_entry(scanner).map(drop),
         }
-        let reaching = index.get(index.count_while(|entry| entry.timestamp.get() < timestamp)?)?;
-        Ok(reaching.map_or(u64::MAX, |entry| segment + u64::from(entry.offset.get())))
+    }
+
+    /// Returns the last time entry, and skips batches that are no later than it.
+    fn last_time_entry(&self, scanner: &mut Scanner<'_>) -> Result<Option<TimeEntry>, LogError> {
+        let Some(last) = Index::<TimeEntry>::open(self.storage, scanner.segment)?.last()? else {
+            return Ok(None);
+        };
+        scanner.seek(self.storage, u64::MAX)?;
+        // If the last indexed batch is later, the time index has been cut short.
+        if scanner.claimed()?.is_some_and(|header| header.max_timestamp() > last.timestamp.get()) {
+            (scanner.position, scanner.next_offset) = (0, scanner.segment);
+        }
+        Ok(Some(last))
     }
 
     fn segments_from(&self, offset: u64) -> impl Iterator<Item = u64> + use<'a> {

@@ -14,7 +14,8 @@ pub trait ReadAt: Send + Sync {
     fn size(&self) -> Result<u64, StorageError>;
 
     /// A file descriptor, with which a transport can send the bytes without reading them.
-    fn os_handle(&self) -> Option<core::ffi::c_int> {
+    #[cfg(all(feature = "std", unix))]
+    fn descriptor(&self) -> Option<std::os::fd::BorrowedFd<'_>> {
         None
     }
 

@@ -10,6 +10,7 @@ use core::fmt;
 use core::ops::{Deref, Range};
 use core::time::Duration;
 
+pub use recovery::Recovered;
 pub use repair::{Loss, repair};
 pub use sync::PendingSync;
 
@@ -50,6 +51,14 @@ impl LogConfig {
             log_append_time: false,
         }
     }
+
+    /// Fails if a setting is out of range.
+    pub fn check(&self) -> Result<(), LogError> {
+        let is_valid = (1..=i32::MAX as u32).contains(&self.segment_bytes);
+        is_valid
+            .then_some(())
+            .ok_or(LogError::Invalid("a segment's size must be from 1 byte to under 2 GiB"))
+    }
 }
 
 /// Appends to a log, in a [`Storage`] that no other writes. The module's front page has an example.
@@ -66,7 +75,7 @@ pub struct Log<S> {
     checkpoint: Checkpoint,
     extent: Extent,
     durable_offset: u64,
-    cut_on_opening: u64,
+    recovered: Recovered,
     stopped: Option<StorageError>,
 }
 
@@ -138,9 +147,9 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
         View::new(&*self.storage, &self.extent)
     }
 
-    /// How many bytes of a torn tail were cut off when the log was opened.
-    pub fn cut_on_opening(&self) -> u64 {
-        self.cut_on_opening
+    /// What opening the log found.
+    pub fn recovered(&self) -> Recovered {
+        self.recovered
     }
 
     fn must_roll(&self, header: &BatchHeader, now: i64) -> bool {
@@ -183,6 +192,7 @@ fn extent_of(checkpoint: &Checkpoint, active: &Segment) -> Extent {
         last_segment: active.base,
         last_size: active.size,
         damage: None,
+        shrank: false,
     }
 }
 

@@ -7,16 +7,27 @@ use crate::log::format::{Check, Checkpoint, NewEntries, Scanner, Segment};
 use crate::log::storage::segments_from;
 use crate::log::{Fault, FileKind, LogError, Storage, StorageError};
 
+/// What opening a log found at its end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Recovered {
+    /// The bytes of a torn tail that were cut off.
+    pub cut_bytes: u64,
+    /// Bytes that had been synced and were gone, because something else had cut the file.
+    pub missing_bytes: u64,
+}
+
 impl<S: Deref<Target: Storage + Sized>> Log<S> {
     /// Opens the log in `storage`, or starts one if it is empty.
     ///
     /// Whatever is not known to be synced is read through `buffer`, which needs at least 61 bytes.
     /// A torn tail is cut. Any other damage that is met is an error, and no record is deleted.
     pub fn open(storage: S, config: LogConfig, buffer: &mut [u8]) -> Result<Self, LogError> {
-        if !(1..=i32::MAX as u32).contains(&config.segment_bytes) {
-            return Err(LogError::Invalid("a segment's size must be from 1 byte to under 2 GiB"));
-        }
+        config.check()?;
         let mut checkpoint = Checkpoint::load(&*storage)?;
+        checkpoint
+            .lost_segment(&*storage)?
+            .map_or(Ok(()), |damage| Err(LogError::Damaged(damage)))?;
         if storage.segment_at_or_after(0).is_none() {
             Segment::create(&*storage, checkpoint.synced.next_offset)?;
         }
@@ -25,7 +36,12 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
             interval: config.index_interval,
             checkpoint: &checkpoint,
         };
-        let (active, cut_on_opening) = recovery.run(buffer)?;
+        let (active, cut_bytes) = recovery.run(buffer)?;
+        let missing_bytes =
+            checkpoint.synced_size(active.base).unwrap_or(0).saturating_sub(active.size);
+        if cut_bytes > 0 || checkpoint.foreign_end > active.next_offset {
+            storage.forget_foreign(active.next_offset)?;
+        }
         let leader_epoch = recovery.last_leader_epoch(&active, buffer)?.unwrap_or(0).max(0);
 
         if checkpoint.epochs.log == 0 {
@@ -44,7 +60,7 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
             leader_epoch,
             checkpoint,
             durable_offset: 0,
-            cut_on_opening,
+            recovered: Recovered { cut_bytes, missing_bytes },
             stopped: None,
         };
         log.settle()?;
@@ -100,7 +116,6 @@ impl Recovery<'_> {
 
     fn cut_after(&self, segment: &Segment, size: u64) -> Result<u64, StorageError> {
         let later = remove_segments_after(self.storage, segment.base)?;
-        self.storage.forget_foreign(segment.next_offset)?;
         self.storage.cut(FileKind::Log.of(segment.base), segment.size)?;
         segment.trim_indexes(self.storage)?;
         Ok(later + size - segment.size)
@@ -137,7 +152,11 @@ impl Recovery<'_> {
         for base in segments_from(self.storage, 0).take_while(|&base| base < end) {
             let [offsets, times] = Segment::INDEXES.map(|kind| self.storage.open(kind.of(base)));
             if offsets?.and(times?).is_none() {
-                reindex(self.storage, base, self.interval, buffer)?.seal(self.storage)?;
+                // Half an index would pass for a whole one the next time.
+                let rebuilt = reindex(self.storage, base, self.interval, buffer);
+                rebuilt
+                    .inspect_err(|_| _ = self.storage.remove(FileKind::TimeIndex.of(base)))?
+                    .seal(self.storage)?;
                 Segment::sync(self.storage, base)?;
             }
         }

@@ -34,10 +34,24 @@ pub fn repair<S: Storage>(
 ) -> Result<(), LogError> {
     let mut checkpoint = Checkpoint::load(storage)?;
     let last = storage.segment_at_or_before(u64::MAX).ok_or(LogError::NoSuchLog)?;
-    let (gapless_from, mut mended) = (checkpoint.gapless_from, false);
-    for base in
-        segments_from(storage, storage.segment_at_or_before(checkpoint.start_offset).unwrap_or(0))
-    {
+    let first = storage.segment_at_or_before(checkpoint.start_offset).unwrap_or(0);
+    let (gapless_from, lost) = (checkpoint.gapless_from, checkpoint.lost_segment(storage)?);
+    let mut allow_gaps = |storage| {
+        if core::mem::replace(&mut checkpoint.gapless_from, u64::MAX) != u64::MAX
+            || !checkpoint.open
+        {
+            segments_from(storage, checkpoint.synced.base)
+                .try_for_each(|it| Segment::sync(storage, it))?;
+            (checkpoint.synced, checkpoint.open) = (Segment::empty(last), true);
+            checkpoint.save(storage)?;
+        }
+        Ok::<_, LogError>(())
+    };
+    if let Some(damage) = lost {
+        allow_gaps(storage)?;
+        report(Loss { damage, bytes: 0, resumes_at: None });
+    }
+    for base in segments_from(storage, first) {
         let next = storage.segment_at_or_after(base + 1);
         let mut scanner = Scanner::open(storage, base, gapless_from, buffer)?;
         let (_, [batches, indexes @ ..]) =
@@ -45,15 +59,9 @@ pub fn repair<S: Storage>(
         if batches.is_none() && indexes == [None; 2] {
             continue;
         }
-        if !core::mem::replace(&mut mended, true) {
-            segments_from(storage, checkpoint.synced.base)
-                .try_for_each(|it| Segment::sync(storage, it))?;
-            (checkpoint.gapless_from, checkpoint.synced) = (u64::MAX, Segment::empty(last));
-            checkpoint.open = true;
-            checkpoint.save(storage)?;
-        }
         match batches {
-            Some(_) => salvage(storage, &mut scanner, next, codecs, report)?,
+            Some(_) => allow_gaps(storage)
+                .and_then(|()| salvage(storage, &mut scanner, next, codecs, report))?,
             None => indexes.into_iter().flatten().for_each(|damage| {
                 report(Loss { damage, bytes: 0, resumes_at: Some(damage.offset) });
             }),
@@ -61,7 +69,13 @@ pub fn repair<S: Storage>(
         reindex(storage, base, config.index_interval, buffer)?.seal(storage)?;
         Segment::sync(storage, base)?;
     }
-    Log::open(storage, config, buffer)?.close()
+    let mut log = Log::open(storage, config, buffer)?;
+    if log.recovered.missing_bytes > 0 {
+        let Segment { base, size, next_offset, .. } = log.active;
+        let damage = Damage::new(FileKind::Log.of(base), size, next_offset, Fault::Missing);
+        report(Loss { damage, bytes: 0, resumes_at: None });
+    }
+    log.close()
 }
 
 /// Rewrites the segment without its bad stretches.
@@ -99,7 +113,7 @@ fn salvage(
     }
     kept.append(scanner, sound_from..scanner.end)?;
     kept.sync()?;
-    dropped.sync()?;
+    dropped.sync_or_remove_if_empty()?;
     storage.sync_directory()?;
     storage.rename(FileKind::Scratch.of(base), FileKind::Log.of(base))?;
     Ok(storage.sync_directory()?)

@@ -76,6 +76,10 @@ impl<'a> Rewrite<'a> {
         copied
     }
 
+    pub(super) fn sync_or_remove_if_empty(self) -> Result<(), StorageError> {
+        if self.size == 0 { self.storage.remove(self.name) } else { self.sync() }
+    }
+
     pub(super) fn sync(self) -> Result<(), StorageError> {
         self.storage.sync(self.name)
     }

@@ -1,6 +1,6 @@
 //! Which budget and account belongs to whom, and who hears when a segment comes back.
 
-use core::ops::Range;
+use core::ops::{Range, RangeInclusive};
 
 use super::{Channel, Owner, State, Subpartition, Waiter};
 use crate::memory::{
@@ -49,8 +49,30 @@ impl State {
     }
 
     /// A segment for the link in slot `link` to receive into.
-    pub(crate) fn take_for_link(&mut self, link: u32) -> Option<BufferBuilder> {
-        self.pool.take(Id::new(link))
+    pub(crate) fn take_for_link(&mut self, link: u32, may_borrow: bool) -> Option<BufferBuilder> {
+        (may_borrow || self.pool.ledger.has_guarantee_left(Id::new(link)))
+            .then(|| self.pool.take(Id::new(link)))?
+    }
+
+    /// Guarantees a link a number of segments in `window`, leaving as many for each of `others`
+    /// if it can. Returns false if even the fewest do not fit.
+    pub(crate) fn set_link_window(
+        &mut self,
+        link: u32,
+        window: RangeInclusive<u32>,
+        others: u32,
+    ) -> bool {
+        let (account, ledger) = (Id::new(link), &mut self.pool.ledger);
+        let Some(available) = ledger.unused_guarantee(account).map(|own| own + ledger.unclaimed())
+        else {
+            return false;
+        };
+        let size = (available / (others + 2)).min(*window.end()).max(*window.start());
+        if size <= available {
+            ledger.close_account(account);
+            ledger.open_account_with(account, Id::new(0), size);
+        }
+        size <= available
     }
 
     pub(in crate::shuffle) fn segment_area(&self) -> SegmentArea {

@@ -132,6 +132,7 @@ impl State {
         remote.backlog = backlog;
         self.mark_ready(id);
         self.grant_credit(id);
+        self.announce_credit(id);
         self.announce(refund);
         Ok(())
     }
@@ -217,7 +218,15 @@ impl State {
         let remote = self.channels[id].remote_mut();
         remote.credit += 1;
         remote.unannounced += 1;
-        self.schedule_channel(id);
+        self.announce_credit(id);
+    }
+
+    /// Credit is held back while the producer has over three times as much, to go in fewer frames.
+    fn announce_credit(&mut self, id: Id<Channel>) {
+        let RemoteChannel { credit, unannounced, .. } = *self.channels[id].remote_mut();
+        if unannounced > 0 && unannounced.saturating_mul(4) >= credit {
+            self.schedule_channel(id);
+        }
     }
 
     fn revoke_credit(&mut self, id: Id<Channel>) {

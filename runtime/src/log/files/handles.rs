@@ -1,7 +1,7 @@
 //! The open files of every log in the process, of which only so many are kept.
 
 use std::collections::BTreeMap;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
@@ -95,7 +95,7 @@ impl ReadAt for Handle {
         Ok(self.file.metadata().map_err(explain(self.name))?.len())
     }
 
-    fn os_handle(&self) -> Option<RawFd> {
-        Some(self.file.as_raw_fd())
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.file.as_fd())
     }
 }

@@ -19,10 +19,19 @@ static BROKER_LOCKS: Mutex<BTreeMap<PathBuf, (File, usize)>> = Mutex::new(BTreeM
 
 pub(in crate::log) struct WriterLock {
     directory: File,
-    broker_lock: Option<PathBuf>,
+    _broker: Option<BrokerLock>,
 }
 
+struct BrokerLock(PathBuf);
+
 impl WriterLock {
+    /// Fails if a directory made at `path` would be under a running broker.
+    pub(in crate::log) fn check_parent(path: &Path) -> Result<(), Error> {
+        let parent =
+            std::path::absolute(path).ok().and_then(|path| path.parent()?.canonicalize().ok());
+        parent.map_or(Ok(()), |parent| BrokerLock::share(parent.join(".lock")).map(drop))
+    }
+
     pub(in crate::log) fn acquire(path: &Path) -> Result<Self, Error> {
         let directory = File::open(path).map_err(Error::io(path))?;
         directory.try_lock().map_err(|error| match error {
@@ -30,39 +39,44 @@ impl WriterLock {
             TryLockError::Error(error) => Error::io(path)(error),
         })?;
         let broker_lock = path.canonicalize().map_err(Error::io(path))?.with_file_name(".lock");
-        Ok(Self { directory, broker_lock: share(&broker_lock)?.then_some(broker_lock) })
+        Ok(Self { directory, _broker: BrokerLock::share(broker_lock)? })
     }
-}
-
-/// A shared lock is refused under a running broker, and keeps one from starting.
-/// Returns false if there is no lock file.
-fn share(path: &Path) -> Result<bool, Error> {
-    match lock(&BROKER_LOCKS).entry(path.into()) {
-        Entry::Occupied(held) => held.into_mut().1 += 1,
-        Entry::Vacant(vacant) => {
-            let Some(file) = unless_missing(File::open(path)).map_err(Error::io(path))? else {
-                return Ok(false);
-            };
-            fcntl_lock(&file, FlockOperation::NonBlockingLockShared).map_err(
-                |error| match error {
-                    Errno::AGAIN | Errno::ACCESS => Error::BrokerRunning(path.into()),
-                    _ => Error::io(path)(error.into()),
-                },
-            )?;
-            vacant.insert((file, 1));
-        }
-    }
-    Ok(true)
 }
 
 impl Drop for WriterLock {
     fn drop(&mut self) {
         // Closing would not be enough while a child process that is starting shares the descriptor.
         let _ = self.directory.unlock();
-        let mut locks = lock(&BROKER_LOCKS);
-        if let Some(Entry::Occupied(mut held)) =
-            self.broker_lock.take().map(|path| locks.entry(path))
-        {
+    }
+}
+
+impl BrokerLock {
+    /// A shared lock is refused under a running broker, and keeps one from starting.
+    /// Returns `None` if there is no lock file.
+    fn share(path: PathBuf) -> Result<Option<Self>, Error> {
+        match lock(&BROKER_LOCKS).entry(path.clone()) {
+            Entry::Occupied(held) => held.into_mut().1 += 1,
+            Entry::Vacant(vacant) => {
+                let Some(file) = unless_missing(File::open(&path)).map_err(Error::io(&path))?
+                else {
+                    return Ok(None);
+                };
+                fcntl_lock(&file, FlockOperation::NonBlockingLockShared).map_err(|error| {
+                    match error {
+                        Errno::AGAIN | Errno::ACCESS => Error::BrokerRunning(path.clone()),
+                        _ => Error::io(&path)(error.into()),
+                    }
+                })?;
+                vacant.insert((file, 1));
+            }
+        }
+        Ok(Some(Self(path)))
+    }
+}
+
+impl Drop for BrokerLock {
+    fn drop(&mut self) {
+        if let Entry::Occupied(mut held) = lock(&BROKER_LOCKS).entry(self.0.clone()) {
             held.get_mut().1 -= 1;
             if held.get().1 == 0 {
                 held.remove();

@@ -16,6 +16,8 @@ use listing::Listing;
 pub(super) use locks::WriterLock;
 use penstock_core::log::{File, FileKind, FileName, Foreign, Storage, StorageError};
 
+use super::ReadOnlyLog;
+
 pub(super) struct Directory {
     path: PathBuf,
     writable: bool,
@@ -63,19 +65,27 @@ impl Directory {
             .try_for_each(|parent| fs::File::open(parent)?.sync_all())
     }
 
+    /// Whether `path` holds partitions, and so must not be made one.
+    pub(super) fn is_root(path: &Path) -> bool {
+        let is_sign = |entry: fs::DirEntry| match entry.file_name().to_str() {
+            Some(".lock" | "meta.properties") => true,
+            name => name.is_some_and(ReadOnlyLog::is_partition_name) && entry.path().is_dir(),
+        };
+        fs::read_dir(path).is_ok_and(|entries| entries.flatten().any(is_sign))
+    }
+
     pub(super) fn path(&self) -> &Path {
         &self.path
     }
 
     /// Catches up with another process's changes. Returns whether there may have been any.
     pub(super) fn refresh(&self, force: bool) -> Result<bool, StorageError> {
-        let unlisted = || explain("the directory");
-        if !force && self.listing().is_current(&self.path).map_err(unlisted())? {
+        if !force && self.listing().is_current(&self.path).unwrap_or(false) {
             return Ok(false);
         }
         let mut listing = self.listing_mut();
-        *listing = Listing::read(&self.path).map_err(unlisted())?;
         self.handles.forget_all();
+        *listing = Listing::read(&self.path).map_err(explain("the directory"))?;
         Ok(true)
     }
 

@@ -155,13 +155,14 @@ impl Batches {
             };
             if let Some(current) = self.take_batch().map_err(|error| self.damage(error.into()))? {
                 let header = current.header;
-                let follows_on = |next| {
-                    header.base_offset() == next || (header.base_offset() > next && !info.gapless)
-                };
-                if !self.next_base.is_none_or(follows_on)
-                    || header.next_offset() <= info.position.offset
-                {
-                    return Poll::Ready(Err(self.damage(Fault::Order)));
+                match self.is_in_order(&current, &info) {
+                    Some(true) => {}
+                    Some(false) => return Poll::Ready(Err(self.damage(Fault::Order))),
+                    // The log itself looks closely at the first batch of an answer.
+                    None => {
+                        self.end_answer();
+                        continue;
+                    }
                 }
                 self.current = Some(current);
                 return Poll::Ready(Ok(Some(header)));
@@ -175,6 +176,19 @@ impl Batches {
                 }
                 self.end_answer();
             }
+        }
+    }
+
+    /// `None` if that takes the next batch's header, which has not arrived.
+    fn is_in_order(&self, Current { header, .. }: &Current, info: &FetchInfo) -> Option<bool> {
+        let within =
+            info.position.offset < header.next_offset() && header.next_offset() <= info.end_offset;
+        match self.next_base {
+            Some(expected) if within && header.base_offset() > expected && !info.gapless => {
+                let next = BatchHeader::parse(&self.feed.piece()[self.used..]).ok().flatten();
+                next.map(|next| !header.overtakes(expected, &next))
+            }
+            expected => Some(within && expected.is_none_or(|it| it == header.base_offset())),
         }
     }
 

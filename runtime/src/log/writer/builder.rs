@@ -96,6 +96,13 @@ impl LogBuilder {
                 "the interval between syncs must be above zero",
             )));
         }
+        self.config.check().map_err(explain)?;
+        if Directory::is_root(path) {
+            return Err(explain(LogError::Invalid(
+                "this holds partitions; name one of them, such as topic-0",
+            )));
+        }
+        WriterLock::check_parent(path)?;
         Directory::create(path).map_err(Error::io(path))?;
         let (lock, directory, config) = self.claim(path)?;
         let directory = Arc::new(directory);

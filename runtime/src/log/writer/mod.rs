@@ -19,7 +19,7 @@ use penstock_core::batch::{Batch, BatchError, NewRecord};
 pub use producer::{Producer, ProducerOptions};
 
 use super::files::{Directory, WriterLock, millis_since_1970};
-use super::{Error, LogError, ReadOnlyLog, StandardCodecs};
+use super::{Error, LogError, ReadOnlyLog, Recovered, StandardCodecs};
 use crate::io::{Waiters, block_on, lock};
 
 /// How much is read at a time in recovery and truncation.
@@ -152,9 +152,9 @@ impl Log {
         self.shared().apply_retention().map_err(|error| self.explain(error))
     }
 
-    /// How many bytes of a torn tail were cut off when the log was opened.
-    pub fn cut_on_opening(&self) -> u64 {
-        lock(&self.shared().writer).log.cut_on_opening()
+    /// What opening the log found at its end.
+    pub fn recovered(&self) -> Recovered {
+        lock(&self.shared().writer).log.recovered()
     }
 
     /// Syncs everything and lets another writer in. Readers may go on, but see nothing of that one.

@@ -1,0 +1,239 @@
+//! The connections of one node, and when to poll them or sleep.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::os::fd::{AsRawFd, RawFd};
+use std::task::{Context, Poll};
+use std::{fmt, io, mem};
+
+use penstock_core::transport::{
+    ConnectionId, Event, Payload, ReceiveBuffer, SegmentArea, TransportError, check_host_and_port,
+};
+use penstock_core::{Instant, Transport};
+use rustix::event::epoll;
+
+use crate::connection::{Connection, SEGMENTS_MIN};
+use crate::files::Files;
+use crate::manager::{self, Manager, News};
+use crate::setup::{self, Devices, Progress, Setup};
+use crate::verbs::{CmEvent, CmId};
+use crate::{Counters, RdmaOptions};
+
+/// Reliable connections on any RDMA device. It touches none until it listens or dials.
+pub struct RdmaTransport {
+    options: RdmaOptions,
+    counters: Counters,
+    open: BTreeMap<u32, Connection>,
+    opening: BTreeMap<u32, Setup>,
+    /// Events of connections that have just opened, or failed to.
+    outcomes: VecDeque<(u32, Result<(), TransportError>)>,
+    listeners: Vec<CmId>,
+    files: Files,
+    devices: Devices,
+    manager: Option<Manager>,
+    /// Where polling goes on, so that a busy connection starves no other.
+    turn: u32,
+    /// Whether anything has happened since the last poll that found nothing.
+    active: bool,
+    /// `None` while every completion queue is armed.
+    spin_until: Option<Instant>,
+}
+
+impl RdmaTransport {
+    /// A transport with these settings.
+    pub fn new(options: RdmaOptions) -> io::Result<Self> {
+        Ok(Self {
+            options,
+            counters: Counters::default(),
+            open: BTreeMap::new(),
+            opening: BTreeMap::new(),
+            outcomes: VecDeque::new(),
+            listeners: Vec::new(),
+            files: Files::new(options.pinned_file_bytes),
+            devices: Devices {
+                opened: Vec::new(),
+                area: None,
+                notices: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            },
+            manager: None,
+            turn: 0,
+            active: false,
+            spin_until: None,
+        })
+    }
+
+    /// What the transport has done, for reading at any later time.
+    pub fn counters(&self) -> Counters {
+        self.counters.clone()
+    }
+
+    fn manager(&mut self) -> Result<&Manager, TransportError> {
+        let manager = self.manager.take().map_or_else(Manager::start, Ok);
+        Ok(self.manager.insert(manager.map_err(|error| setup::no_device(&error))?))
+    }
+
+    fn handle_news(&mut self, cx: &mut Context<'_>) {
+        let Some(manager) = &self.manager else { return };
+        while let Some((token, news)) = manager.next(cx.waker()) {
+            let progress = match (self.opening.remove(&token), news) {
+                (Some(setup), news) => {
+                    setup.advance((token, news), &manager.channel, &mut self.devices, &self.options)
+                }
+                (None, News::Cm(CmEvent::Request(id))) => {
+                    self.devices.establish(id, false, &self.options).map(Progress::Waiting)
+                }
+                (None, News::Cm(event)) => {
+                    self.open
+                        .get_mut(&token)
+                        .into_iter()
+                        .zip(setup::failure(&event))
+                        .for_each(|(it, error)| it.fail(error));
+                    continue;
+                }
+                (None, News::Resolved(_)) => continue,
+            };
+            match progress {
+                Ok(Progress::Waiting(setup)) => drop(self.opening.insert(token, setup)),
+                Ok(Progress::Established(queue_pair, dialled)) => {
+                    let connection = Connection::new(
+                        *queue_pair,
+                        dialled,
+                        self.options.window as usize,
+                        self.counters.clone(),
+                    );
+                    self.open.insert(token, connection);
+                    self.outcomes.push_back((token, Ok(())));
+                }
+                Err(error) => self.outcomes.push_back((token, Err(error))),
+            }
+        }
+    }
+
+    fn poll_connections(&mut self) -> Option<(u32, Event)> {
+        let Self { open, files, active, turn, .. } = self;
+        let mut poll = |(&token, connection): (&u32, &mut Connection)| {
+            Some((token, connection.poll(files, active)?))
+        };
+        let found = open
+            .range_mut(*turn..)
+            .find_map(&mut poll)
+            .or_else(|| open.range_mut(..*turn).find_map(poll));
+        found.inspect(|(token, _)| *turn = token.wrapping_add(1))
+    }
+}
+
+impl Transport for RdmaTransport {
+    fn scheme(&self) -> &str {
+        "rdma"
+    }
+
+    fn attach(&mut self, segments: SegmentArea) -> Result<(), TransportError> {
+        self.devices.area = Some(segments);
+        // A node that could accept nobody should say so when it starts.
+        self.listeners.iter().try_for_each(|listener| self.devices.of(listener).map(drop))
+    }
+
+    fn receive_window(&self) -> Option<RangeInclusive<u32>> {
+        Some(SEGMENTS_MIN..=self.options.window)
+    }
+
+    fn listen(&mut self, address: &str, bound: &mut dyn fmt::Write) -> Result<(), TransportError> {
+        check_host_and_port(self.scheme(), address)?;
+        let channel = &self.manager()?.channel;
+        let address = manager::resolve(address, 0).map_err(TransportError::new)?;
+        let mut id =
+            CmId::new(channel, channel.new_token()).map_err(|error| setup::no_device(&error))?;
+        let port = id.listen(address).map_err(|error| setup::no_route(&error))?;
+        // Linux lets a listener have a loopback address that no device can reach.
+        if !id.is_bound_to_device() && !address.ip().is_unspecified() {
+            return Err(setup::no_route(&rustix::io::Errno::NODEV.into()));
+        }
+        self.listeners.push(id);
+        write!(bound, "{}", SocketAddr::new(address.ip(), port)).map_err(TransportError::new)
+    }
+
+    fn connect(&mut self, address: &str) -> Result<ConnectionId, TransportError> {
+        check_host_and_port(self.scheme(), address)?;
+        let manager = self.manager()?;
+        let token = manager.channel.new_token();
+        manager.look_up(token, address).map_err(TransportError::new)?;
+        self.opening.insert(token, Setup::LookingUp);
+        self.active = true;
+        Ok(ConnectionId(token))
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>, now: Instant) -> Poll<(ConnectionId, Event)> {
+        self.handle_news(cx);
+        self.files.expire(now);
+        loop {
+            let outcome = self.outcomes.pop_front();
+            let outcome = outcome.map(|(token, outcome)| {
+                (token, outcome.map_or_else(Event::Failed, |()| Event::Opened))
+            });
+            if let Some((token, event)) = outcome.or_else(|| self.poll_connections()) {
+                self.active = true;
+                return Poll::Ready((ConnectionId(token), event));
+            }
+            if mem::take(&mut self.active) {
+                self.spin_until = Some(now + self.options.spin);
+            }
+            if self.spin_until.take_if(|&mut until| until <= now || self.open.is_empty()).is_none()
+            {
+                return Poll::Pending;
+            }
+            // One more round finds whatever completed just before the arming.
+            self.devices.opened.iter().for_each(|device| device.clear_notices());
+            self.open.values_mut().for_each(Connection::arm);
+        }
+    }
+
+    fn lend(&mut self, connection: ConnectionId, buffer: ReceiveBuffer) {
+        if let Some(connection) = self.open.get_mut(&connection.0) {
+            connection.lend(buffer);
+        }
+    }
+
+    fn can_send(&self, connection: ConnectionId, _: usize) -> bool {
+        self.open.get(&connection.0).is_some_and(Connection::can_send)
+    }
+
+    fn send(&mut self, connection: ConnectionId, head: &[u8], payload: Option<Payload>) {
+        if let Some(connection) = self.open.get_mut(&connection.0) {
+            connection.send(head, payload);
+        }
+    }
+
+    fn flush(&mut self, connection: ConnectionId) {
+        if let Some(connection) = self.open.get_mut(&connection.0) {
+            connection.flush(&mut self.files);
+            self.active = true;
+        }
+    }
+
+    fn close(&mut self, ConnectionId(token): ConnectionId) {
+        self.open.remove(&token);
+        self.opening.remove(&token);
+        self.outcomes.retain(|(other, _)| *other != token);
+    }
+
+    fn os_handle(&self) -> Option<RawFd> {
+        Some(self.devices.notices.as_raw_fd())
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        if self.active || self.spin_until.is_some() {
+            Some(Instant::ORIGIN)
+        } else {
+            self.files.deadline()
+        }
+    }
+}
+
+impl fmt::Debug for RdmaTransport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RdmaTransport")
+            .field("connections", &self.open.len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,61 @@
+//! A listening socket. One with a path removes it when dropped.
+
+use std::os::unix::fs::FileTypeExt;
+use std::path::PathBuf;
+use std::{fs, io};
+
+use socket2::{SockAddr, Socket, Type};
+
+const BACKLOG: i32 = 1024;
+
+pub(crate) struct Listener {
+    pub(crate) socket: Socket,
+    path: Option<PathBuf>,
+}
+
+impl Listener {
+    pub(crate) fn bind(address: &SockAddr) -> io::Result<Self> {
+        let socket = Socket::new(address.domain(), Type::STREAM, None)?;
+        match address.as_pathname() {
+            Some(path) if is_abandoned(address)? => fs::remove_file(path)?,
+            Some(_) => {}
+            None => socket.set_reuse_address(true)?,
+        }
+        socket.bind(address)?;
+        let listener =
+            Self { socket, path: address.as_pathname().map(std::path::absolute).transpose()? };
+        listener.socket.listen(BACKLOG)?;
+        listener.socket.set_nonblocking(true)?;
+        Ok(listener)
+    }
+
+    /// What peers dial.
+    pub(crate) fn address(&self) -> io::Result<String> {
+        match &self.path {
+            Some(path) => Ok(path.display().to_string()),
+            None => Ok(self
+                .socket
+                .local_addr()?
+                .as_socket()
+                .ok_or(io::ErrorKind::Unsupported)?
+                .to_string()),
+        }
+    }
+}
+
+/// Whether a process that was killed has left its socket at the address.
+fn is_abandoned(address: &SockAddr) -> io::Result<bool> {
+    let kind = address.as_pathname().and_then(|path| fs::symlink_metadata(path).ok());
+    let probe = Socket::new(address.domain(), Type::STREAM, None)?;
+    probe.set_nonblocking(true)?;
+    Ok(kind.is_some_and(|it| it.file_type().is_socket())
+        && probe
+            .connect(address)
+            .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused))
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let _the_next_listener_will = self.path.take().map(fs::remove_file);
+    }
+}

@@ -104,7 +104,8 @@ pub(crate) fn run(Command::Shuffle(args): Command) -> Result<()> {
         .clone()
         .or(producing.as_ref().map(|node| node.url().to_owned()))
         .unwrap_or_default();
-    let (crew, Args { record_bytes, channels, by, seconds, .. }) = (Crew::new(), args);
+    let Args { record_bytes, channels, by, seconds, .. } = args;
+    let crew = Crew::new();
     if let Some(node) = producing {
         crew.spawn(move |_| produce(&node, channels, by, record_bytes, seconds))?;
     }

@@ -7,6 +7,7 @@ fn main() {
     use penstock::rdma::{RdmaOptions, RdmaTransport};
     use penstock::{Node, PartitionId, Route};
 
+    const BUFFERS: u32 = 8000;
     let spin = if std::env::args().any(|it| it == "--poll") {
         Duration::MAX
     } else {
@@ -24,7 +25,6 @@ fn main() {
         (0..BUFFERS).for_each(|_| writer.emit(&[7; 32 << 10]).unwrap());
         writer.finish().unwrap().wait().unwrap();
     });
-    const BUFFERS: u32 = 8000;
 
     gate.next_record().unwrap();
     let start = Instant::now();

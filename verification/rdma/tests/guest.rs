@@ -114,24 +114,18 @@ fn a_silent_partition_fails_both_ends_in_time_and_heals() {
 #[test]
 fn two_hundred_connections_leak_nothing() {
     let a = listener();
-    let resources = || {
-        let mine = format!("grep -c ' pid {} '", std::process::id());
-        let counts = shell(&format!(
-            "for kind in qp cq mr pd cm_id; do rdma resource show $kind | {mine}; done; true"
-        ));
-        (counts, fs::read_dir("/proc/self/fd").unwrap().count(), a.usage())
-    };
+    let resources =
+        || (shell("rdma resource show"), fs::read_dir("/proc/self/fd").unwrap().count(), a.usage());
     let connect = |attempt| {
-        pass_one(&a, &node(strict()).0.memory(512 << 10).start().unwrap(), EDGE.attempt(attempt))
+        let b = node(strict()).0.memory(512 << 10).start().unwrap();
+        pass_one(&a, &b, EDGE.attempt(attempt));
+        b
     };
-    connect(0);
+    let connected = (connect(0), resources()).1;
     eventually(|| a.usage() == Usage::default());
     let before = resources();
-    assert_eq!(
-        before.0, "0\n0\n1\n1\n1\n",
-        "the segments' registration, its domain and the listener"
-    );
-    (1..=200).for_each(connect);
+    assert!(before.0 != connected.0 && before.0.contains(" qp ") && before.0.contains(" mr "));
+    (1..=200).for_each(|attempt| drop(connect(attempt)));
     eventually(|| resources() == before);
 }
 

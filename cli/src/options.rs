@@ -96,10 +96,18 @@ pub(crate) struct Network {
     /// Use TCP, at the same host and port, where an rdma:// URL does not work
     #[arg(long)]
     fall_back_to_tcp: bool,
+    /// Keep a core polling for RDMA completions, and never sleep
+    #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
+    #[arg(long)]
+    rdma_poll: bool,
 }
 
 impl Network {
     pub(crate) fn apply(&self, mut node: NodeBuilder) -> NodeBuilder {
+        #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
+        if self.rdma_poll {
+            node = node.rdma(penstock::rdma::RdmaOptions::new().spin(Duration::MAX));
+        }
         if let Some(timeout) = self.connect_timeout {
             node = node.connect_timeout(timeout);
         }

@@ -6,9 +6,11 @@ use penstock::{Node, NodeBuilder};
 
 const SEGMENT_SIZES: [usize; 7] = [32 << 10, 16 << 10, 8 << 10, 4 << 10, 2 << 10, 1 << 10, 512];
 
-/// A channel's guarantee on either side, or its link's, and spare to keep it moving.
+/// A channel's guarantee on either side, and spare to keep it moving.
 const SEGMENTS_PER_CHANNEL: usize = 3;
-const SEGMENTS_BESIDES: usize = 24;
+/// What RDMA needs. Every build counts on it, so that any transport works with the same memory.
+const SEGMENTS_PER_LINK: usize = 3;
+const SEGMENTS_BESIDES: usize = 16;
 /// A generous figure for a channel's entries in all of a node's tables.
 const TABLE_BYTES_PER_CHANNEL: usize = 3 << 10;
 /// Slots beyond the planned ones, for strangers and for peers that dial again.
@@ -19,14 +21,18 @@ const SPARE_SLOTS: usize = 8;
 pub(crate) struct Sizing {
     bytes: usize,
     channels: usize,
+    links: usize,
     pub(crate) segment_size: usize,
 }
 
 impl Sizing {
-    /// Splits `memory` among `nodes`, with the largest segments at which each holds `channels`.
-    pub(crate) fn fit(memory: usize, nodes: usize, channels: usize) -> Result<Self> {
+    /// Splits `memory` among `nodes`, with the largest segments at which each holds `channels`
+    /// and has links to `peers`.
+    pub(crate) fn fit(memory: usize, nodes: usize, channels: usize, peers: usize) -> Result<Self> {
+        let links = if peers == 0 { 0 } else { peers + SPARE_SLOTS };
         let needed = |segment_size: usize| {
-            let segments = channels * SEGMENTS_PER_CHANNEL + SEGMENTS_BESIDES;
+            let segments =
+                channels * SEGMENTS_PER_CHANNEL + links * SEGMENTS_PER_LINK + SEGMENTS_BESIDES;
             nodes
                 * (segments * (segment_size + 128)
                     + (channels + SPARE_SLOTS) * TABLE_BYTES_PER_CHANNEL)
@@ -38,11 +44,11 @@ impl Sizing {
                 ByteSize(memory as u64)
             );
         };
-        Ok(Self { bytes: memory / nodes, channels, segment_size })
+        Ok(Self { bytes: memory / nodes, channels, links, segment_size })
     }
 
-    pub(crate) fn node(&self, peers: usize) -> NodeBuilder {
+    pub(crate) fn node(&self) -> NodeBuilder {
         let node = Node::builder().memory(self.bytes).segment_size(self.segment_size);
-        node.channels(self.channels + SPARE_SLOTS).links(peers + SPARE_SLOTS)
+        node.channels(self.channels + SPARE_SLOTS).links(self.links)
     }
 }

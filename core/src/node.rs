@@ -69,7 +69,7 @@ impl Limits {
         let capacity = capacity(self.segment_size) as u64;
         Footprint {
             segments: self.segments as u64 * capacity,
-            receive_windows: self.links as u64 * capacity,
+            receive_windows: self.segments_of_links() as u64 * capacity,
             shuffle_tables: Counted::<Shared>::BYTES + Shared::table_bytes(self),
             link_tables: Links::bytes(self),
         }
@@ -124,7 +124,8 @@ pub fn start(region: Region, config: &Config<'_>) -> Result<(Exchange, Driver), 
 fn check(config: &Config<'_>) -> Result<(), &'static str> {
     let Limits { segment_size, segments, partitions, subpartitions, gates, channels, .. } =
         config.limits;
-    let Limits { requests, fetches, links, record_size_max, .. } = config.limits;
+    let Limits { requests, fetches, record_size_max, link_segments, .. } = config.limits;
+    let links = config.limits.segments_of_links();
     let counts = [segments, partitions, subpartitions, gates, channels, requests, fetches, links];
     if !Limits::SEGMENT_SIZES.contains(&segment_size)
         || !(segment_size as usize).is_multiple_of(ALIGNMENT_MAX)
@@ -132,6 +133,8 @@ fn check(config: &Config<'_>) -> Result<(), &'static str> {
         Err("the segment size must be a multiple of 64 from 64 bytes to 64 MiB")
     } else if counts.iter().any(|&count| count > 1 << 24) {
         Err("no count of segments or slots may exceed 16,777,216")
+    } else if link_segments == 0 {
+        Err("each link needs a segment")
     } else if record_size_max < segment_size.max(256) {
         Err("the largest record must be at least 256 bytes and at least the segment size")
     } else if config.peer_timeout < Duration::from_millis(10) {

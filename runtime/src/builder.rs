@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fmt};
+use std::{env, fmt, mem};
 
 use penstock_core::{Config, Limits, Transport};
 
@@ -29,6 +29,8 @@ pub struct NodeBuilder {
     dial: Vec<String>,
     advertise: Option<String>,
     transports: Vec<BoxedTransport>,
+    #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
+    rdma: penstock_rdma::RdmaOptions,
     own_thread: bool,
 }
 
@@ -46,6 +48,8 @@ impl NodeBuilder {
             dial: Vec::new(),
             advertise: None,
             transports: Vec::new(),
+            #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
+            rdma: penstock_rdma::RdmaOptions::new(),
             own_thread: true,
         }
     }
@@ -76,7 +80,8 @@ impl NodeBuilder {
         self
     }
 
-    /// How many connections may be open at once. Each sets one segment aside.
+    /// How many connections may be open at once. Each sets one segment aside, or three
+    /// in a build with RDMA.
     /// By default one for every 16 segments, from 2 to 256.
     pub fn links(mut self, count: usize) -> Self {
         self.links = Some(count);
@@ -128,6 +133,13 @@ impl NodeBuilder {
         self
     }
 
+    /// The settings of the built-in transport for `rdma://`.
+    #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
+    pub fn rdma(mut self, options: penstock_rdma::RdmaOptions) -> Self {
+        self.rdma = options;
+        self
+    }
+
     /// Uses TCP, at the same host and port, where an `rdma://` URL cannot be listened on or
     /// reached. Each time is a `tracing` warning. Without this, such a URL is an error.
     pub fn fall_back_to_tcp(mut self) -> Self {
@@ -155,10 +167,15 @@ impl NodeBuilder {
     }
 
     /// Maps the memory, starts listening, and starts the node's thread.
-    pub fn start(self) -> Result<Node, StartError> {
-        let limits = self.limits()?;
-        let mut transports = Transports::new(self.transports, self.config.fallback.is_some())
+    pub fn start(mut self) -> Result<Node, StartError> {
+        let (given, falls_back) = (mem::take(&mut self.transports), self.config.fallback.is_some());
+        let mut transports = Transports::new(given, falls_back).map_err(StartError::Os)?;
+        #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
+        transports
+            .add_unless_given("rdma", || penstock_rdma::RdmaTransport::new(self.rdma))
             .map_err(StartError::Os)?;
+        self.config.limits.link_segments = transports.link_segments();
+        let limits = self.limits()?;
         self.listen.iter().try_for_each(|url| transports.listen(url))?;
         let incarnation = RandomState::new().hash_one(());
         let name = self.advertise.or_else(|| transports.bound.first().cloned());

@@ -23,9 +23,13 @@ impl Transports {
         let mut this = Self { all: given, bound: Vec::new(), falls_back };
         this.add_unless_given("tcp", SocketTransport::tcp)?;
         this.add_unless_given("unix", SocketTransport::unix)?;
-        #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
-        this.add_unless_given("rdma", || penstock_rdma::RdmaTransport::new(Default::default()))?;
         Ok(this)
+    }
+
+    /// The most that any of them needs for a connection.
+    pub(crate) fn link_segments(&self) -> u32 {
+        let windows = self.all.iter().filter_map(|transport| transport.receive_window());
+        windows.map(|window| *window.start()).fold(1, u32::max)
     }
 
     pub(crate) fn listen(&mut self, url: &str) -> Result<(), StartError> {
@@ -35,9 +39,17 @@ impl Transports {
                 return bound.map(drop);
             }
             // Peers that have no RDMA will come to the same port.
-            let bound =
-                bound.inspect_err(|error| tracing::warn!("fell back to tcp:// to listen: {error}"));
-            self.bind(RDMA_TO_TCP[1], bound.as_deref().unwrap_or(address)).map(drop)
+            match bound {
+                // iWARP takes the TCP port for itself.
+                Ok(bound) => self.bind(RDMA_TO_TCP[1], &bound).map(drop).or_else(|error| {
+                    tracing::warn!("peers cannot fall back to tcp://{bound}: {error}");
+                    Ok(())
+                }),
+                Err(error) => {
+                    tracing::warn!("fell back to tcp:// to listen: {error}");
+                    self.bind(RDMA_TO_TCP[1], address).map(drop)
+                }
+            }
         });
         listened.map_err(|error| StartError::Listen { url: url.into(), error })
     }
@@ -56,7 +68,7 @@ impl Transports {
         Ok(())
     }
 
-    fn add_unless_given<T: Transport + Send + 'static>(
+    pub(crate) fn add_unless_given<T: Transport + Send + 'static>(
         &mut self,
         scheme: &str,
         make: impl FnOnce() -> io::Result<T>,

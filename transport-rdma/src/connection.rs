@@ -7,7 +7,7 @@
 //! The last two numbers are a [`Grant`]. An update has no payload, and 0xFFFF for its head's length.
 
 use std::collections::VecDeque;
-use std::{io, mem};
+use std::{io, iter, mem};
 
 use penstock_core::transport::{Event, Head, Payload, ReceiveBuffer, TransportError, copy_or_pad};
 
@@ -86,6 +86,27 @@ impl Connection {
     /// The failure is reported after whatever arrived before it.
     pub(crate) fn fail(&mut self, error: TransportError) {
         self.failure.get_or_insert(error);
+    }
+
+    /// From now on it only sends what is queued.
+    pub(crate) fn leave(&mut self) {
+        (self.has_asked, self.has_segments, self.segments) = (true, true, 0);
+        self.spare.clear();
+        self.window.leave();
+    }
+
+    pub(crate) fn holds_segments(&self) -> bool {
+        self.posted > 0
+            || self.queue_pair.sends_in_flight() > 0
+            || !self.arrivals.is_empty()
+            || self.queued.iter().any(|(_, payload)| payload.is_some())
+    }
+
+    /// For one that is leaving. Returns whether its last frames have arrived, or never will.
+    pub(crate) fn has_left(&mut self, files: &mut Files) -> bool {
+        let failed = iter::from_fn(|| self.poll(files, &mut false))
+            .any(|event| matches!(event, Event::Failed(_)));
+        failed || (self.queued.is_empty() && self.queue_pair.sends_in_flight() == 0)
     }
 
     pub(crate) fn arm(&mut self) {

@@ -14,7 +14,7 @@ use crate::verbs::{CmEvent, EventChannel};
 
 pub(crate) enum News {
     Cm(CmEvent),
-    Resolved(io::Result<SocketAddr>),
+    Resolved(io::Result<Vec<SocketAddr>>),
 }
 
 pub(crate) struct Manager {
@@ -39,10 +39,8 @@ impl Messenger {
     }
 }
 
-pub(crate) fn resolve(address: &str, turn: u32) -> io::Result<SocketAddr> {
-    let addresses: Vec<_> = address.to_socket_addrs()?.collect();
-    let chosen = (turn as usize).checked_rem(addresses.len()).map(|at| addresses[at]);
-    chosen.ok_or(io::Error::other("the name has no address"))
+pub(crate) fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
+    Ok(address.to_socket_addrs()?.collect())
 }
 
 impl Manager {
@@ -62,10 +60,9 @@ impl Manager {
         self.news.try_recv().ok()
     }
 
-    /// A name with several addresses gives another one on each try.
     pub(crate) fn look_up(&self, token: u32, address: &str) -> io::Result<()> {
         let (messenger, name) = (self.messenger.clone(), address.to_owned());
-        let look_up = move || messenger.tell(token, News::Resolved(resolve(&name, token)));
+        let look_up = move || messenger.tell(token, News::Resolved(resolve(&name)));
         match address.parse::<SocketAddr>() {
             Ok(_) => look_up(),
             Err(_) => {

@@ -1,8 +1,9 @@
 //! From an address or a request to an established queue pair, and what to say when that fails.
 
-use std::io;
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::{io, mem};
 
 use penstock_core::transport::{SegmentArea, TransportError};
 use rustix::event::epoll;
@@ -14,16 +15,24 @@ use crate::manager::News;
 use crate::verbs::{CmEvent, CmId, Device, EventChannel, QueuePair};
 
 /// A connection that is not yet open.
-pub(crate) enum Setup {
+pub(crate) struct Setup {
+    stage: Stage,
+    /// The other addresses of its name, last first.
+    untried: Vec<SocketAddr>,
+    /// The most telling failure of those that were tried.
+    failure: Option<TransportError>,
+    pub(crate) dialled: bool,
+}
+
+enum Stage {
     LookingUp,
     Resolving(CmId),
-    Establishing(Box<QueuePair>, bool),
+    Establishing(Box<QueuePair>),
 }
 
 pub(crate) enum Progress {
     Waiting(Setup),
-    /// With whether this side dialled.
-    Established(Box<QueuePair>, bool),
+    Established(Box<QueuePair>),
 }
 
 /// The devices that connections have used. The segments are registered once with each.
@@ -35,27 +44,30 @@ pub(crate) struct Devices {
 }
 
 impl Devices {
-    pub(crate) fn of(&mut self, id: &CmId) -> Result<Arc<Device>, TransportError> {
-        if let Some(device) = self.opened.iter().find(|device| device.serves(id)) {
-            return Ok(device.clone());
-        }
+    /// Registers the segments with every device that `id` may use.
+    pub(crate) fn open_for(&mut self, id: &CmId) -> Result<(), TransportError> {
         let area = self
             .area
             .ok_or(TransportError::permanent("the transport is not attached to a node"))?;
-        let device = Arc::new(Device::open(id, area).map_err(|error| cannot_pin(area, &error))?);
-        epoll::add(&self.notices, &*device, epoll::EventData::new_u64(0), epoll::EventFlags::IN)
-            .map_err(TransportError::new)?;
-        self.opened.push(device.clone());
-        Ok(device)
+        while let Some(device) = Device::open_another(id, &self.opened, area)
+            .map_err(|error| cannot_pin(area, self.opened.len() + 1, &error))?
+        {
+            epoll::add(&self.notices, &device, epoll::EventData::new_u64(0), epoll::EventFlags::IN)
+                .map_err(TransportError::new)?;
+            self.opened.push(Arc::new(device));
+        }
+        Ok(())
     }
 
-    pub(crate) fn establish(
+    fn establish(
         &mut self,
         mut id: CmId,
         dialled: bool,
         options: &RdmaOptions,
-    ) -> Result<Setup, TransportError> {
-        let device = self.of(&id)?;
+    ) -> Result<Stage, TransportError> {
+        self.open_for(&id)?;
+        let device = self.opened.iter().find(|device| device.serves(&id)).cloned();
+        let device = device.ok_or(TransportError::new("the RDMA device was removed"))?;
         id.set_ack_timeout(options.ack_timeout);
         let made = QueuePair::new(id, device, options.window as usize);
         let mut queue_pair = made.map_err(|error| {
@@ -64,44 +76,67 @@ impl Devices {
         queue_pair
             .establish(dialled, options.receiver_not_ready_retries)
             .map_err(TransportError::new)?;
-        Ok(Setup::Establishing(Box::new(queue_pair), dialled))
+        Ok(Stage::Establishing(Box::new(queue_pair)))
     }
 }
 
 impl Setup {
+    pub(crate) fn dial() -> Self {
+        Self { stage: Stage::LookingUp, untried: Vec::new(), failure: None, dialled: true }
+    }
+
+    pub(crate) fn accept(
+        id: CmId,
+        devices: &mut Devices,
+        options: &RdmaOptions,
+    ) -> Result<Self, TransportError> {
+        Ok(Self { stage: devices.establish(id, false, options)?, dialled: false, ..Self::dial() })
+    }
+
     pub(crate) fn advance(
-        self,
+        mut self,
         (token, news): (u32, News),
         channel: &Arc<EventChannel>,
         devices: &mut Devices,
         options: &RdmaOptions,
     ) -> Result<Progress, TransportError> {
-        Ok(Progress::Waiting(match (self, news) {
-            (_, News::Resolved(address)) => {
-                let mut id = CmId::new(channel, token).map_err(TransportError::new)?;
-                id.resolve_address(address.map_err(TransportError::new)?)
-                    .map_err(|error| no_route(&error))?;
-                Self::Resolving(id)
+        let mut next = match (mem::replace(&mut self.stage, Stage::LookingUp), news) {
+            (_, News::Resolved(addresses)) => {
+                self.untried = addresses.map_err(TransportError::new)?;
+                self.untried.reverse();
+                Err(TransportError::permanent("the name has no address"))
             }
-            (Self::Resolving(mut id), News::Cm(CmEvent::AddressResolved)) => {
-                id.resolve_route().map_err(|error| no_route(&error))?;
-                Self::Resolving(id)
+            (Stage::Resolving(mut id), News::Cm(CmEvent::AddressResolved)) => {
+                id.resolve_route().map(|()| Stage::Resolving(id)).map_err(|it| no_route(&it))
             }
-            (Self::Resolving(id), News::Cm(CmEvent::RouteResolved)) => {
-                devices.establish(id, true, options)?
+            (Stage::Resolving(id), News::Cm(CmEvent::RouteResolved)) => {
+                devices.establish(id, true, options)
             }
-            (Self::Establishing(queue_pair, dialled), News::Cm(CmEvent::Established)) => {
-                return Ok(Progress::Established(queue_pair, dialled));
+            (Stage::Establishing(queue_pair), News::Cm(CmEvent::Established)) => {
+                return Ok(Progress::Established(queue_pair));
             }
-            (unchanged, News::Cm(event)) => failure(&event).map_or(Ok(unchanged), Err)?,
-        }))
+            (unchanged, News::Cm(event)) => failure(&event).map_or(Ok(unchanged), Err),
+        };
+        // A host often has one address for management and another on the fabric.
+        while let Err(error) = next {
+            let error =
+                *self.failure.insert(self.failure.filter(|it| !it.is_permanent()).unwrap_or(error));
+            let address = self.untried.pop().ok_or(error)?;
+            let mut id = CmId::new(channel, token).map_err(TransportError::new)?;
+            next = id
+                .resolve_address(address)
+                .map(|()| Stage::Resolving(id))
+                .map_err(|it| no_route(&it));
+        }
+        next.map(|stage| Progress::Waiting(Self { stage, ..self }))
     }
 }
 
 pub(crate) fn failure(event: &CmEvent) -> Option<TransportError> {
     Some(TransportError::new(match event {
         CmEvent::NoRoute(error) => return Some(no_route(error)),
-        CmEvent::Rejected => "the connection was refused; nothing listens for RDMA on that port",
+        CmEvent::Refused => "the connection was refused; nothing listens for RDMA on that port",
+        CmEvent::Rejected => "the peer could not accept an RDMA connection; its log says why",
         CmEvent::Unreachable => "the peer did not answer over RDMA",
         CmEvent::Disconnected => "the peer closed the connection",
         CmEvent::DeviceRemoved => "the RDMA device was removed",
@@ -121,19 +156,21 @@ pub(crate) fn no_device(error: &io::Error) -> TransportError {
 }
 
 pub(crate) fn no_route(error: &io::Error) -> TransportError {
+    let remedy = "the address has no RDMA route; use that of an interface which `rdma link` lists";
     match Errno::from_io_error(error) {
-        Some(Errno::NODEV | Errno::ADDRNOTAVAIL | Errno::NETUNREACH) => TransportError::permanent(
-            "the address has no RDMA route; use that of an interface which `rdma link` lists",
-        ),
+        Some(Errno::NODEV | Errno::ADDRNOTAVAIL) => TransportError::permanent(remedy),
+        // A port that is down may come up again.
+        Some(Errno::NETUNREACH) => TransportError::new(remedy),
         _ => TransportError::new(error),
     }
 }
 
-fn cannot_pin(area: SegmentArea, error: &io::Error) -> TransportError {
+/// The memory counts against the limit once for each device.
+fn cannot_pin(area: SegmentArea, devices: usize, error: &io::Error) -> TransportError {
     match (Errno::from_io_error(error), getrlimit(Resource::Memlock).current) {
         (Some(Errno::NOMEM | Errno::PERM), Some(limit)) => TransportError::permanent(format_args!(
             "RDMA must lock {} KiB and the limit is {}; raise `ulimit -l`, or use less memory",
-            area.as_ptr().len().div_ceil(1024),
+            (area.as_ptr().len() * devices).div_ceil(1024),
             limit / 1024
         )),
         (Some(Errno::NODEV), _) => no_device(error),

@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, RawFd};
 use std::task::{Context, Poll};
-use std::{fmt, io, mem};
+use std::time::Duration;
+use std::{fmt, io, mem, thread};
 
 use penstock_core::transport::{
     ConnectionId, Event, Payload, ReceiveBuffer, SegmentArea, TransportError, check_host_and_port,
@@ -19,6 +20,16 @@ use crate::manager::{self, Manager, News};
 use crate::setup::{self, Devices, Progress, Setup};
 use crate::verbs::{CmEvent, CmId};
 use crate::{Counters, RdmaOptions};
+
+/// Asking every other connection in between would make each frame cost as many polls.
+const EVENTS_PER_TURN: u32 = 16;
+
+/// How long closing waits for a goodbye to leave a connection that has segments.
+const LAST_WORDS: Duration = Duration::from_millis(10);
+/// One that has none must first hear from its peer, and is kept for up to this long.
+const LINGER: Duration = Duration::from_secs(1);
+const LINGER_POLL: Duration = Duration::from_millis(1);
+const LEAVING_MAX: usize = 64;
 
 /// Reliable connections on any RDMA device. It touches none until it listens or dials.
 pub struct RdmaTransport {
@@ -34,6 +45,10 @@ pub struct RdmaTransport {
     manager: Option<Manager>,
     /// Where polling goes on, so that a busy connection starves no other.
     turn: u32,
+    events_in_turn: u32,
+    /// Closed connections whose last frame has yet to leave, and when each is given up.
+    leaving: Vec<(Connection, Option<Instant>)>,
+    leaving_due: Option<Instant>,
     /// Whether anything has happened since the last poll that found nothing.
     active: bool,
     /// `None` while every completion queue is armed.
@@ -58,6 +73,9 @@ impl RdmaTransport {
             },
             manager: None,
             turn: 0,
+            events_in_turn: 0,
+            leaving: Vec::new(),
+            leaving_due: None,
             active: false,
             spin_until: None,
         })
@@ -76,26 +94,30 @@ impl RdmaTransport {
     fn handle_news(&mut self, cx: &mut Context<'_>) {
         let Some(manager) = &self.manager else { return };
         while let Some((token, news)) = manager.next(cx.waker()) {
-            let progress = match (self.opening.remove(&token), news) {
+            let setup = self.opening.remove(&token);
+            let dialled = setup.as_ref().is_some_and(|setup| setup.dialled);
+            let progress = match (setup, news) {
                 (Some(setup), news) => {
                     setup.advance((token, news), &manager.channel, &mut self.devices, &self.options)
                 }
                 (None, News::Cm(CmEvent::Request(id))) => {
-                    self.devices.establish(id, false, &self.options).map(Progress::Waiting)
+                    Setup::accept(id, &mut self.devices, &self.options).map(Progress::Waiting)
                 }
                 (None, News::Cm(event)) => {
-                    self.open
-                        .get_mut(&token)
-                        .into_iter()
-                        .zip(setup::failure(&event))
-                        .for_each(|(it, error)| it.fail(error));
+                    match (self.open.get_mut(&token), setup::failure(&event)) {
+                        (Some(connection), Some(error)) => connection.fail(error),
+                        (None, _) if matches!(event, CmEvent::DeviceRemoved) => {
+                            tracing::error!("an RDMA device was removed; restart to listen on it");
+                        }
+                        _ => {}
+                    }
                     continue;
                 }
                 (None, News::Resolved(_)) => continue,
             };
             match progress {
                 Ok(Progress::Waiting(setup)) => drop(self.opening.insert(token, setup)),
-                Ok(Progress::Established(queue_pair, dialled)) => {
+                Ok(Progress::Established(queue_pair)) => {
                     let connection = Connection::new(
                         *queue_pair,
                         dialled,
@@ -105,13 +127,14 @@ impl RdmaTransport {
                     self.open.insert(token, connection);
                     self.outcomes.push_back((token, Ok(())));
                 }
-                Err(error) => self.outcomes.push_back((token, Err(error))),
+                Err(error) if dialled => self.outcomes.push_back((token, Err(error))),
+                Err(error) => tracing::warn!("could not accept an RDMA connection: {error}"),
             }
         }
     }
 
     fn poll_connections(&mut self) -> Option<(u32, Event)> {
-        let Self { open, files, active, turn, .. } = self;
+        let Self { open, files, active, turn, events_in_turn, .. } = self;
         let mut poll = |(&token, connection): (&u32, &mut Connection)| {
             Some((token, connection.poll(files, active)?))
         };
@@ -119,7 +142,23 @@ impl RdmaTransport {
             .range_mut(*turn..)
             .find_map(&mut poll)
             .or_else(|| open.range_mut(..*turn).find_map(poll));
-        found.inspect(|(token, _)| *turn = token.wrapping_add(1))
+        found.inspect(|(token, _)| {
+            *events_in_turn = (*events_in_turn + 1) % EVENTS_PER_TURN;
+            *turn = token.wrapping_add((*events_in_turn == 0).into());
+        })
+    }
+
+    fn bind(&mut self, address: SocketAddr) -> Result<SocketAddr, TransportError> {
+        let channel = &self.manager()?.channel;
+        let mut id =
+            CmId::new(channel, channel.new_token()).map_err(|error| setup::no_device(&error))?;
+        let port = id.listen(address).map_err(|error| setup::no_route(&error))?;
+        // Linux lets a listener have a loopback address that no device can reach.
+        if !id.is_bound_to_device() && !address.ip().is_unspecified() {
+            return Err(setup::no_route(&rustix::io::Errno::NODEV.into()));
+        }
+        self.listeners.push(id);
+        Ok(SocketAddr::new(address.ip(), port))
     }
 }
 
@@ -131,7 +170,7 @@ impl Transport for RdmaTransport {
     fn attach(&mut self, segments: SegmentArea) -> Result<(), TransportError> {
         self.devices.area = Some(segments);
         // A node that could accept nobody should say so when it starts.
-        self.listeners.iter().try_for_each(|listener| self.devices.of(listener).map(drop))
+        self.listeners.iter().try_for_each(|listener| self.devices.open_for(listener))
     }
 
     fn receive_window(&self) -> Option<RangeInclusive<u32>> {
@@ -140,17 +179,11 @@ impl Transport for RdmaTransport {
 
     fn listen(&mut self, address: &str, bound: &mut dyn fmt::Write) -> Result<(), TransportError> {
         check_host_and_port(self.scheme(), address)?;
-        let channel = &self.manager()?.channel;
-        let address = manager::resolve(address, 0).map_err(TransportError::new)?;
-        let mut id =
-            CmId::new(channel, channel.new_token()).map_err(|error| setup::no_device(&error))?;
-        let port = id.listen(address).map_err(|error| setup::no_route(&error))?;
-        // Linux lets a listener have a loopback address that no device can reach.
-        if !id.is_bound_to_device() && !address.ip().is_unspecified() {
-            return Err(setup::no_route(&rustix::io::Errno::NODEV.into()));
+        let mut first = Err(TransportError::new("the name has no address"));
+        for address in manager::resolve(address).map_err(TransportError::new)? {
+            first = first.or_else(|_| self.bind(address));
         }
-        self.listeners.push(id);
-        write!(bound, "{}", SocketAddr::new(address.ip(), port)).map_err(TransportError::new)
+        write!(bound, "{}", first?).map_err(TransportError::new)
     }
 
     fn connect(&mut self, address: &str) -> Result<ConnectionId, TransportError> {
@@ -158,7 +191,7 @@ impl Transport for RdmaTransport {
         let manager = self.manager()?;
         let token = manager.channel.new_token();
         manager.look_up(token, address).map_err(TransportError::new)?;
-        self.opening.insert(token, Setup::LookingUp);
+        self.opening.insert(token, Setup::dial());
         self.active = true;
         Ok(ConnectionId(token))
     }
@@ -166,6 +199,10 @@ impl Transport for RdmaTransport {
     fn poll(&mut self, cx: &mut Context<'_>, now: Instant) -> Poll<(ConnectionId, Event)> {
         self.handle_news(cx);
         self.files.expire(now);
+        self.leaving.retain_mut(|(connection, until)| {
+            now < *until.get_or_insert(now + LINGER) && !connection.has_left(&mut self.files)
+        });
+        self.leaving_due = (!self.leaving.is_empty()).then(|| now + LINGER_POLL);
         loop {
             let outcome = self.outcomes.pop_front();
             let outcome = outcome.map(|(token, outcome)| {
@@ -212,7 +249,19 @@ impl Transport for RdmaTransport {
     }
 
     fn close(&mut self, ConnectionId(token): ConnectionId) {
-        self.open.remove(&token);
+        if let Some(mut connection) = self.open.remove(&token) {
+            connection.leave();
+            if connection.holds_segments() {
+                // The node needs them back now, and a frame that can leave does so at once.
+                let start = std::time::Instant::now();
+                while !connection.has_left(&mut self.files) && start.elapsed() < LAST_WORDS {
+                    thread::yield_now();
+                }
+            } else if self.leaving.len() < LEAVING_MAX {
+                self.leaving.push((connection, None));
+                self.active = true;
+            }
+        }
         self.opening.remove(&token);
         self.outcomes.retain(|(other, _)| *other != token);
     }
@@ -225,7 +274,7 @@ impl Transport for RdmaTransport {
         if self.active || self.spin_until.is_some() {
             Some(Instant::ORIGIN)
         } else {
-            self.files.deadline()
+            self.files.deadline().into_iter().chain(self.leaving_due).min()
         }
     }
 }

@@ -31,6 +31,7 @@ pub(crate) struct Window {
     frames_sent: u32,
     updates_sent: u8,
     has_spoken: bool,
+    is_leaving: bool,
 }
 
 impl Window {
@@ -52,6 +53,11 @@ impl Window {
         self.has_heard = true;
     }
 
+    /// A connection that is closed as it opens has no room to announce, but must still speak first.
+    pub(crate) fn leave(&mut self) {
+        self.is_leaving = true;
+    }
+
     /// iWARP lets the side that accepted speak only after the other has.
     pub(crate) fn wants_update(&self, dialled: bool) -> bool {
         let (unannounced, left) = (
@@ -60,7 +66,7 @@ impl Window {
         );
         (dialled || self.has_heard)
             && self.updates_sent == self.granted.updates
-            && unannounced > 0
+            && (unannounced > 0 || (self.is_leaving && !self.has_spoken))
             && unannounced >= left
     }
 

@@ -33,7 +33,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     if let Some(url) = args.from.iter().find(|&url| !seen.insert(url)) {
         bail!("--from {url} is given twice, and a sender can be read only once");
     }
-    let node = Sizing::fit(args.memory.bytes, 1, args.from.len())?.node(args.from.len());
+    let node = Sizing::fit(args.memory.bytes, 1, args.from.len(), args.from.len())?.node();
     let node = args.network.apply(node).start()?;
     let source = |url| Source::new(url, PartitionId::new(EDGE, 0), args.index as usize);
     let sources: Vec<_> = args.from.iter().map(String::as_str).map(source).collect();

@@ -33,7 +33,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result<()> {
     let route = args.routing.route(args.consumers)?;
     let inputs = Inputs::new(args.files)?;
-    let node = Sizing::fit(args.memory.bytes, 1, args.consumers)?.node(args.consumers);
+    let node = Sizing::fit(args.memory.bytes, 1, args.consumers, args.consumers)?.node();
     let node = args.network.apply(node).listen(args.listen).start()?;
     let writer = node.writer(PartitionId::new(EDGE, 0), route)?;
     let mut delivery = writer.watch().expect("a new writer has no watch");

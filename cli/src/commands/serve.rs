@@ -23,8 +23,8 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result<()> {
     fs::read_dir(&args.root).with_context(|| format!("cannot list {:?}", args.root))?;
-    // A quarter of the memory goes to the links, and each may have a few fetches.
-    let links = (args.memory.bytes / (128 << 10)).clamp(2, 4096);
+    // A link keeps up to three segments, and may have a few fetches.
+    let links = (args.memory.bytes / (256 << 10)).clamp(2, 4096);
     let node = args
         .network
         .apply(Node::builder().memory(args.memory.bytes).links(links).channels(8 * links));

@@ -47,12 +47,13 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let inputs = Inputs::new(args.files)?;
     let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
     let nodes = if matches!(args.via, Via::Local) { 1 } else { 2 };
-    let fit = |writers: usize| Sizing::fit(args.memory.bytes, nodes, writers * args.consumers);
+    let fit =
+        |writers: usize| Sizing::fit(args.memory.bytes, nodes, writers * args.consumers, nodes - 1);
     let fits_well =
         |&writers: &usize| fit(writers).is_ok_and(|it| it.segment_size >= SEGMENT_SIZE_WANTED);
     let writers = (2..=cores.min(inputs.count())).rfind(fits_well).unwrap_or(1);
     let sizing = fit(writers)?;
-    let (producing, consuming) = args.via.start(|| args.network.apply(sizing.node(1)))?;
+    let (producing, consuming) = args.via.start(|| args.network.apply(sizing.node()))?;
     let parts = Parts::prepare(args.out, args.consumers, args.overwrite)?;
 
     // Everything is opened before anything borrows, so that every guarantee finds its segments.

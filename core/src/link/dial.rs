@@ -76,13 +76,11 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
             }
         };
         if let Some(window) = self.transports[transport].receive_window() {
-            let others = self.links.slots.free();
-            if !self.exchange.with(|state| state.set_link_window(link.get(), window, others)) {
-                return self.end_link(
-                    link,
-                    unreachable("the node has no segments left for a connection; add memory"),
-                );
+            if self.exchange.limits().link_segments < *window.start() {
+                let remedy = format_args!("a node's `link_segments` must be {}", window.start());
+                return self.break_off(link, TransportError::permanent(remedy).into());
             }
+            self.exchange.with(|state| state.set_link_window(link.get(), *window.end()));
         }
         let hello = Hello {
             version_min: VERSION,
@@ -163,7 +161,7 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
     pub(super) fn end_link(&mut self, id: Id<Link>, ending: Ending) {
         let link = self.links.remove(id);
         self.transports[link.transport].close(link.connection);
-        self.exchange.with(|state| state.set_link_window(id.get(), 1..=1, 0));
+        self.exchange.with(|state| state.set_link_window(id.get(), 0));
         match link.phase {
             Phase::Greeting { dialled: Some(peer), .. } => {
                 self.dial_failed(peer, link.last_heard, ending)
@@ -191,7 +189,11 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
             cause => cause,
         };
         event!(debug, "{url}: {cause}");
-        if !self.closing && self.fallback(url.as_str(), failures.wrapping_add(1)).is_some() {
+        let fallback = self.fallback(url.as_str(), failures.wrapping_add(1));
+        if let Some(scheme) = fallback.filter(|_| !self.closing) {
+            if failures == 0 {
+                event!(warn, "{url}: {cause}; trying {scheme}://");
+            }
             return self.retry_later(peer, Duration::ZERO);
         }
         let patience =

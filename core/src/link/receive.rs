@@ -37,7 +37,10 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
             (_, Event::Opened) => self.opened(transport, connection),
             (None, _) => self.transports[transport].close(connection),
             (Some(link), Event::Received { head, payload }) => {
-                match Frame::decode(&head) {
+                // A link's window can only be given back once its payload has been.
+                let frame = Frame::decode(&head);
+                let payload = payload.filter(|_| matches!(frame, Ok(Frame::Channel(_))));
+                match frame {
                     Ok(Frame::Goodbye(cause)) => self.end_link(link, cause.into()),
                     Ok(frame) => self
                         .handle_frame(link, &frame, payload)

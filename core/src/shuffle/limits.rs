@@ -28,6 +28,9 @@ pub struct Limits {
     pub fetches: u32,
     /// Connections to other nodes. One that no channel uses is closed when its slot is needed.
     pub links: u32,
+    /// Segments that are set aside for each link, besides the pool's. 1 by default; a transport
+    /// with a [receive window](crate::Transport::receive_window) needs the least of that.
+    pub link_segments: u32,
 }
 
 impl Limits {
@@ -46,6 +49,11 @@ impl Limits {
             requests: segments,
             fetches: 0,
             links: 0,
+            link_segments: 1,
         }
+    }
+
+    pub(crate) const fn segments_of_links(&self) -> u32 {
+        self.links.saturating_mul(self.link_segments)
     }
 }

@@ -207,6 +207,8 @@ pub trait Transport {
     fn flush(&mut self, connection: ConnectionId);
 
     /// Closes the connection and drops every buffer that it holds. It yields no more events.
+    ///
+    /// A frame that was just flushed may tell the peer why, and should still get there.
     fn close(&mut self, connection: ConnectionId);
 
     /// A file descriptor that becomes readable when there may be an event.

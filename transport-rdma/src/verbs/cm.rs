@@ -15,6 +15,7 @@ use super::{check, made, sys};
 const RESOLVE_TIMEOUT_MS: i32 = 2000;
 /// Soft-RoCE takes 7 to mean for ever.
 const RETRIES: u8 = 6;
+const REJECTED_BY_CONSUMER: i32 = 28;
 const OPTION_LEVEL_ID: i32 = 0;
 const OPTION_REUSE_ADDRESS: i32 = 1;
 const OPTION_ACK_TIMEOUT: i32 = 3;
@@ -22,7 +23,8 @@ const OPTION_ACK_TIMEOUT: i32 = 3;
 pub(crate) struct EventChannel {
     channel: NonNull<sys::rdma_event_channel>,
     tokens: AtomicU32,
-    /// Taking an event may change its id and its queue pair, so that excludes other calls on them.
+    /// Taking an event may change its id and its queue pair, so that excludes making,
+    /// connecting and destroying them.
     taking: Mutex<()>,
 }
 
@@ -39,6 +41,9 @@ pub(crate) enum CmEvent {
     Request(CmId),
     Established,
     NoRoute(io::Error),
+    /// Nothing listens there.
+    Refused,
+    /// A listener could not accept.
     Rejected,
     Unreachable,
     Disconnected,
@@ -86,7 +91,8 @@ impl EventChannel {
                 RDMA_CM_EVENT_ADDR_ERROR | RDMA_CM_EVENT_ROUTE_ERROR => {
                     CmEvent::NoRoute(io::Error::from_raw_os_error(status.abs()))
                 }
-                RDMA_CM_EVENT_REJECTED => CmEvent::Rejected,
+                RDMA_CM_EVENT_REJECTED if status == REJECTED_BY_CONSUMER => CmEvent::Rejected,
+                RDMA_CM_EVENT_REJECTED => CmEvent::Refused,
                 RDMA_CM_EVENT_UNREACHABLE | RDMA_CM_EVENT_CONNECT_ERROR => CmEvent::Unreachable,
                 RDMA_CM_EVENT_DISCONNECTED => CmEvent::Disconnected,
                 RDMA_CM_EVENT_DEVICE_REMOVAL => CmEvent::DeviceRemoved,
@@ -185,7 +191,7 @@ impl CmId {
             (parameters.retry_count, parameters.rnr_retry_count) =
                 (RETRIES, receiver_not_ready_retries);
             let establish = if dialled { sys::rdma_connect } else { sys::rdma_accept };
-            establish(self.raw(), &mut parameters)
+            self.without_events(|id| establish(id, &mut parameters))
         })
     }
 

@@ -15,6 +15,18 @@ use super::{CmId, made, sys};
 /// Keeps librdmacm's contexts open. It closes one along with its last id otherwise.
 struct Contexts(NonNull<*mut sys::ibv_context>);
 
+impl Contexts {
+    fn list() -> io::Result<Self> {
+        // SAFETY: the call has no preconditions.
+        made(unsafe { sys::rdma_get_devices(ptr::null_mut()) }).map(Self)
+    }
+
+    fn iter(&self) -> impl Iterator<Item = NonNull<sys::ibv_context>> {
+        // SAFETY: the list ends with null, and nothing beyond that is read.
+        (0..).map_while(|at| NonNull::new(unsafe { self.0.add(at).read() }))
+    }
+}
+
 impl Drop for Contexts {
     fn drop(&mut self) {
         // SAFETY: the list came from `rdma_get_devices`.
@@ -105,13 +117,22 @@ unsafe impl Send for Device {}
 unsafe impl Sync for Device {}
 
 impl Device {
-    /// Opens the device that `id` is bound to, or else the first, and registers the segments.
-    pub(crate) fn open(id: &CmId, area: SegmentArea) -> io::Result<Self> {
-        // SAFETY: the list ends with null, and keeps every context open.
+    /// Opens a device that `id` may use and that is not among `opened`, if there is one, and
+    /// registers the segments. An id that is bound to no device may use any.
+    pub(crate) fn open_another(
+        id: &CmId,
+        opened: &[Arc<Self>],
+        area: SegmentArea,
+    ) -> io::Result<Option<Self>> {
+        let contexts = Contexts::list()?;
+        contexts.iter().next().ok_or(rustix::io::Errno::NODEV)?;
+        let is_wanted = |&context: &_| {
+            id.context().is_none_or(|own| own == context)
+                && opened.iter().all(|device| device.context != context)
+        };
+        let Some(context) = contexts.iter().find(is_wanted) else { return Ok(None) };
+        // SAFETY: the list keeps the context open.
         unsafe {
-            let contexts = Contexts(made(sys::rdma_get_devices(ptr::null_mut()))?);
-            let context =
-                id.context().or(NonNull::new(contexts.0.read())).ok_or(rustix::io::Errno::NODEV)?;
             let domain = Arc::new(Domain {
                 domain: made(sys::ibv_alloc_pd(context.as_ptr()))?,
                 _contexts: contexts,
@@ -123,7 +144,7 @@ impl Device {
                 segments,
             };
             rustix::io::ioctl_fionbio(&device, true)?;
-            Ok(device)
+            Ok(Some(device))
         }
     }
 

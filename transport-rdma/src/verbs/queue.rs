@@ -85,6 +85,8 @@ pub(crate) struct QueuePair {
     receives_max: usize,
     sends_done: u64,
     receives_done: usize,
+    /// Completions after a failed one are dropped, so later ones would meet the wrong buffers.
+    has_failed: bool,
 }
 
 // SAFETY: nothing in it belongs to a thread, and every use takes `&mut self`.
@@ -93,7 +95,7 @@ unsafe impl Send for QueuePair {}
 impl QueuePair {
     /// Makes the queue pair of `id`, with a first receive that has no segment.
     pub(crate) fn new(id: CmId, device: Arc<Device>, window: usize) -> io::Result<Self> {
-        assert!(device.serves(&id));
+        assert!(id.context() == Some(device.context));
         let receives_max = window + 1;
         let tails = Tails::new(SENDS_MAX + receives_max);
         let bytes = NonNull::slice_from_raw_parts(tails.0.cast(), tails.0.len() * TAIL_MAX);
@@ -117,11 +119,8 @@ impl QueuePair {
                     max_recv_sge: 2,
                     max_inline_data,
                 };
-                check(sys::rdma_create_qp(
-                    id.raw(),
-                    device.segments.domain.domain.as_ptr(),
-                    &mut wanted,
-                ))?;
+                let domain = device.segments.domain.domain.as_ptr();
+                check(id.without_events(|id| sys::rdma_create_qp(id, domain, &mut wanted)))?;
                 io::Result::Ok(((*id.raw()).qp, wanted.cap.max_inline_data as usize))
             }
         };
@@ -141,6 +140,7 @@ impl QueuePair {
             receives_max,
             sends_done: 0,
             receives_done: 0,
+            has_failed: false,
         };
         this.post_receives([None].into_iter())?;
         Ok(this)
@@ -258,6 +258,9 @@ impl QueuePair {
         mut sent: impl FnMut(Body),
         mut arrived: impl FnMut(Arrival),
     ) -> io::Result<bool> {
+        if self.has_failed {
+            return Ok(false);
+        }
         let mut batch = [const { mem::MaybeUninit::<sys::ibv_wc>::uninit() }; 2 * CHAIN_MAX];
         // SAFETY: the queue is live, and the batch has room for as many as are asked for.
         let count = unsafe {
@@ -273,10 +276,13 @@ impl QueuePair {
             // SAFETY: these two are always filled in, and the status text is static.
             let number = unsafe {
                 if (*completion).status != sys::ibv_wc_status::IBV_WC_SUCCESS {
-                    return Err(io::Error::other(
-                        CStr::from_ptr(sys::ibv_wc_status_str((*completion).status))
-                            .to_string_lossy(),
-                    ));
+                    self.has_failed = true;
+                    return Err(io::Error::other(match (*completion).status {
+                        sys::ibv_wc_status::IBV_WC_RETRY_EXC_ERR => {
+                            "the peer stopped answering".into()
+                        }
+                        status => CStr::from_ptr(sys::ibv_wc_status_str(status)).to_string_lossy(),
+                    }));
                 }
                 (*completion).wr_id
             };

@@ -32,6 +32,7 @@ macro_rules! suite {
             a_stalled_reader_stalls_none_of_100_channels
             a_quiet_connection_wakes_for_each_record
             several_peers_share_a_listener
+            a_full_node_says_so
             dialling_is_retried_until_the_peer_listens
             a_dead_peer_fails_its_channels_and_returns_every_segment
             files_are_sent_with_or_without_a_descriptor

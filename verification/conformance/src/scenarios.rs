@@ -131,6 +131,19 @@ pub fn several_peers_share_a_listener(subject: &Subject) {
     });
 }
 
+/// The frame that is sent just before a connection is closed still arrives.
+pub fn a_full_node_says_so(subject: &Subject) {
+    let a = subject.node().links(1).listen(subject.url()).start().unwrap();
+    let mut writer = a.writer(EDGE, Route::forward()).unwrap();
+    let mut gate = subject.node().start().unwrap().gate([(a.url(), EDGE)], 0).unwrap();
+    writer.emit(b"the one link is in use").unwrap();
+    gate.next_record().unwrap();
+
+    let late = subject.node().connect_timeout(Duration::from_secs(2)).start().unwrap();
+    let refusal = late.gate([(a.url(), EDGE.attempt(1))], 0).unwrap().next_record().unwrap_err();
+    assert!(refusal.to_string().contains("as many links as it can"), "{refusal}");
+}
+
 /// A refusal is an error that passes, and an address can be listened on again.
 pub fn dialling_is_retried_until_the_peer_listens(subject: &Subject) {
     let url = subject.node().listen(subject.url()).start().unwrap().url().to_owned();

@@ -7,7 +7,7 @@ fn main() {
     use penstock::rdma::{RdmaOptions, RdmaTransport};
     use penstock::{Node, PartitionId, Route};
 
-    const BUFFERS: u32 = 8000;
+    const BUFFERS: u32 = 4000;
     let spin = if std::env::args().any(|it| it == "--poll") {
         Duration::MAX
     } else {
@@ -15,8 +15,7 @@ fn main() {
     };
     let transports = [(); 2].map(|()| RdmaTransport::new(RdmaOptions::new().spin(spin)).unwrap());
     let counters = transports.each_ref().map(RdmaTransport::counters);
-    let [a, b] = transports
-        .map(|it| Node::builder().memory(16 << 20).links(2).caller_driven().transport(it));
+    let [a, b] = transports.map(|it| Node::builder().caller_driven().transport(it));
     let (a, b) = (a.listen("rdma://192.0.2.2:0").start().unwrap(), b.start().unwrap());
     let id = PartitionId::new("bench", 0);
     let (mut writer, mut gate) =
@@ -27,6 +26,7 @@ fn main() {
     });
 
     gate.next_record().unwrap();
+    println!("under load");
     let start = Instant::now();
     let rest = std::iter::from_fn(|| {
         gate.next_record().unwrap().map(|it| assert!(it.len() == 32 << 10 && it[100] == 7))
@@ -39,6 +39,8 @@ fn main() {
         let doorbells =
             (counts.send_doorbells + counts.receive_doorbells) as f64 / f64::from(BUFFERS);
         println!("{side}: {doorbells:.3} doorbells per buffer; {counts:?}");
+        assert!(doorbells < 0.25 && counts.sent_from_copies == 0);
+        assert!(counts.sent_from_segments + counts.received >= BUFFERS.into());
     }
 }
 

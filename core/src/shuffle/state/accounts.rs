@@ -1,6 +1,6 @@
 //! Which budget and account belongs to whom, and who hears when a segment comes back.
 
-use core::ops::{Range, RangeInclusive};
+use core::ops::Range;
 
 use super::{Channel, Owner, State, Subpartition, Waiter};
 use crate::memory::{
@@ -9,15 +9,15 @@ use crate::memory::{
 };
 use crate::shuffle::{Limits, OpenError};
 
-/// One segment lets a link drain its connection; more let one system call fill several.
-const LINK_TERMS: Terms = Terms { guarantee: 1, cap: u32::MAX, floating: 32 };
+/// Its guarantee lets a link drain its connection; more segments let one system call fill several.
+const LINKS_FLOATING: u32 = 32;
 
 /// Budgets are the links', the partitions' and the gates'. Accounts are the links', the
 /// subpartitions' and the channels'.
 pub(super) const fn pool_shape(limits: &Limits) -> PoolShape {
     PoolShape {
         segment_size: limits.segment_size,
-        segments: limits.links.saturating_add(limits.segments),
+        segments: limits.segments_of_links().saturating_add(limits.segments),
         budgets: limits.partitions.saturating_add(limits.gates).saturating_add(1),
         accounts: limits.links.saturating_add(limits.subpartitions).saturating_add(limits.channels),
     }
@@ -41,7 +41,9 @@ impl State {
 
     pub(super) fn open_link_accounts(&mut self) {
         if self.limits.links > 0 {
-            self.pool.ledger.open_budget(Id::new(0), LINK_TERMS);
+            let guarantee = self.limits.link_segments;
+            let terms = Terms { guarantee, cap: u32::MAX, floating: LINKS_FLOATING };
+            self.pool.ledger.open_budget(Id::new(0), terms);
         }
         for account in Id::each(0..self.limits.links) {
             self.pool.ledger.open_account(account, Id::new(0));
@@ -54,25 +56,18 @@ impl State {
             .then(|| self.pool.take(Id::new(link)))?
     }
 
-    /// Guarantees a link a number of segments in `window`, leaving as many for each of `others`
-    /// if it can. Returns false if even the fewest do not fit.
-    pub(crate) fn set_link_window(
-        &mut self,
-        link: u32,
-        window: RangeInclusive<u32>,
-        others: u32,
-    ) -> bool {
-        let (account, ledger) = (Id::new(link), &mut self.pool.ledger);
-        let Some(available) = ledger.unused_guarantee(account).map(|own| own + ledger.unclaimed())
-        else {
-            return false;
-        };
-        let size = (available / (others + 2)).min(*window.end()).max(*window.start());
-        if size <= available {
-            ledger.close_account(account);
-            ledger.open_account_with(account, Id::new(0), size);
-        }
-        size <= available
+    /// Raises a link's guarantee toward `most`, or with 0 puts it back. All that are raised share a
+    /// quarter of the pool, and each takes up to a third of what is left of that.
+    pub(crate) fn set_link_window(&mut self, link: u32, most: u32) {
+        let (account, ledger, least) =
+            (Id::new(link), &mut self.pool.ledger, self.limits.link_segments);
+        let Some(before) = ledger.unused_guarantee(account) else { return };
+        ledger.close_account(account);
+        self.link_windows -= before - least;
+        let left = (self.limits.segments / 4 - self.link_windows).min(ledger.unclaimed() - least);
+        let more = most.saturating_sub(least).min(left / 3);
+        self.link_windows += more;
+        ledger.open_account_with(account, Id::new(0), least + more);
     }
 
     pub(in crate::shuffle) fn segment_area(&self) -> SegmentArea {

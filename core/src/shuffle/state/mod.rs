@@ -78,6 +78,8 @@ impl Standing {
 pub(crate) struct State {
     limits: Limits,
     pool: Pool,
+    /// Segments that links are guaranteed beyond their least.
+    link_windows: u32,
     pub(crate) wakers: Wakers,
     timers: Timers,
     /// Counts what has been opened, to tell apart the users of a slot.
@@ -153,6 +155,7 @@ impl State {
         let mut state = Self {
             limits,
             pool: Pool::new(carver, accounts::pool_shape(&limits)),
+            link_windows: 0,
             wakers: Wakers::new(carver, &limits),
             timers: Timers::default(),
             serial: 0,
@@ -190,7 +193,7 @@ impl State {
     pub(super) fn usage(&self) -> Usage {
         Usage {
             segments_in_use: self.pool.store.used(),
-            segments_guaranteed: self.pool.ledger.guaranteed() - self.limits.links,
+            segments_guaranteed: self.pool.ledger.guaranteed() - self.limits.segments_of_links(),
             segments_borrowed: self.pool.ledger.borrowed(),
             partitions: self.partitions.used() - self.tombstone_count,
             subpartitions: self.lanes.used(),

@@ -6,6 +6,7 @@ use crate::link::{Driver, Links, Settings};
 use crate::memory::{ALIGNMENT_MAX, Counted, Region, capacity};
 use crate::shuffle::{Exchange, Limits, NODE_NAME_MAX, Shared};
 use crate::text::Text;
+use crate::time::Instant;
 
 /// Everything that is fixed when a node starts.
 #[derive(Clone, Debug)]
@@ -25,6 +26,9 @@ pub struct Config<'a> {
     pub peer_timeout: Duration,
     /// When dialling a URL of the first scheme fails, its address is tried with the second.
     pub fallback: Option<[&'static str; 2]>,
+    /// Reads the clock that the driver's `now` comes from. Waits begin and end on threads that pass
+    /// no time, so timing them takes this, and so does debloating. It is called under the node's lock.
+    pub clock: Option<fn() -> Instant>,
 }
 
 impl Config<'_> {
@@ -37,6 +41,7 @@ impl Config<'_> {
             connect_timeout: Duration::from_secs(60),
             peer_timeout: Duration::from_secs(30),
             fallback: None,
+            clock: None,
         }
     }
 }
@@ -109,7 +114,7 @@ pub fn start(region: Region, config: &Config<'_>) -> Result<(Exchange, Driver), 
         return Err(StartError::RegionTooSmall { needed: limits.bytes(), given: region.len() });
     }
     let (shared, links) = region.share(|carver| {
-        (Shared::new(carver, *limits, name, config.incarnation), Links::new(carver, limits))
+        (Shared::new(carver, *limits, name, config.incarnation, config.clock), Links::new(carver, limits))
     });
     let exchange = Exchange::new(shared);
     let settings = Settings {
@@ -135,8 +140,8 @@ fn check(config: &Config<'_>) -> Result<(), &'static str> {
         Err("no count of segments or slots may exceed 16,777,216")
     } else if link_segments == 0 {
         Err("each link needs a segment")
-    } else if record_size_max < segment_size.max(256) {
-        Err("the largest record must be at least 256 bytes and at least the segment size")
+    } else if !(segment_size.max(256)..1 << 31).contains(&record_size_max) {
+        Err("the largest record must be at least 256 bytes and the segment size, and under 2 GiB")
     } else if config.peer_timeout < Duration::from_millis(10) {
         Err("the peer timeout must be at least 10 ms")
     } else {

@@ -8,7 +8,7 @@ use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::log::{FetchInfo, FetchRequest, Position, Start};
-use crate::shuffle::{Attempt, Cause, Message, NodeName, PartitionId, Violation};
+use crate::shuffle::{Attempt, Cause, MarkOnWire, Message, NodeName, PartitionId, Violation};
 use crate::text::{Detail, Text};
 use crate::transport::Head;
 
@@ -50,10 +50,12 @@ mod kind {
     pub(super) const ACKNOWLEDGE: u8 = 18;
     pub(super) const CANCEL: u8 = 19;
     pub(super) const FETCH: u8 = 20;
+    pub(super) const BUFFER_SIZE: u8 = 21;
     pub(super) const DATA: u8 = 32;
     pub(super) const END: u8 = 33;
     pub(super) const FAIL: u8 = 34;
     pub(super) const ANSWER: u8 = 35;
+    pub(super) const MARK: u8 = 36;
 }
 
 macro_rules! headers {
@@ -87,7 +89,8 @@ headers! {
         segment: U64, segment_position: U64, flags: u8
     }
     Data { channel: U64, sequence: U32, backlog: U32, skip: u8 }
-    /// Credit, the sequence number of the end, or zero in an acknowledgement.
+    Mark { channel: U64, sequence: U32, checkpoint: U64, kind: u8, wait_ms: U32 }
+    /// Credit, a size, the sequence number of the end, or zero in an acknowledgement.
     Count { channel: U64, count: U32 }
     /// Followed by text. The channel of a goodbye is zero.
     Failure { channel: U64, code: u8, numbers: [U64; 2] }
@@ -220,6 +223,18 @@ pub(super) fn encode_message(message: &Message) -> Head {
             let (channel, sequence, backlog) = (channel.into(), sequence.into(), backlog.into());
             head(kind::DATA, Data { channel, sequence, backlog, skip }.as_bytes(), &[])
         }
+        Message::Mark { channel, sequence, checkpoint, mark } => {
+            let (kind, wait) = match mark {
+                MarkOnWire::Barrier(wait) => (0, wait),
+                MarkOnWire::Cancel => (1, None),
+                MarkOnWire::Overtaking => (2, None),
+            };
+            let (channel, sequence, checkpoint) = (channel.into(), sequence.into(), checkpoint.into());
+            // A wait that is finite must stay so, for only such a barrier may ever overtake.
+            let wait_ms = wait.map_or(U32::MAX_VALUE, |wait| millis(wait).min(U32::MAX_VALUE - 1));
+            head(kind::MARK, Mark { channel, sequence, checkpoint, kind, wait_ms }.as_bytes(), &[])
+        }
+        Message::BufferSize { channel, size } => count(kind::BUFFER_SIZE, channel, size),
         Message::Credit { channel, credit } => count(kind::CREDIT, channel, credit),
         Message::End { channel, sequence } => count(kind::END, channel, sequence),
         Message::Acknowledge { channel } => count(kind::ACKNOWLEDGE, channel, 0),
@@ -285,6 +300,13 @@ fn decode_message(kind: u8, body: &[u8]) -> Option<Message> {
             backlog: data.backlog.get(),
             skip: data.skip,
         }),
+        kind::MARK => {
+            let it = Mark::ref_from_bytes(body).ok()?;
+            let wait = Some(duration(it.wait_ms)).filter(|&wait| wait < Duration::MAX);
+            let mark = *[MarkOnWire::Barrier(wait), MarkOnWire::Cancel, MarkOnWire::Overtaking].get(usize::from(it.kind))?;
+            Some(Message::Mark { channel: it.channel.get(), sequence: it.sequence.get(), checkpoint: it.checkpoint.get(), mark })
+        }
+        kind::BUFFER_SIZE => count().map(|(channel, size)| Message::BufferSize { channel, size }),
         kind::CREDIT => count().map(|(channel, credit)| Message::Credit { channel, credit }),
         kind::END => count().map(|(channel, sequence)| Message::End { channel, sequence }),
         kind::ACKNOWLEDGE => count().map(|(channel, _)| Message::Acknowledge { channel }),
@@ -408,7 +430,7 @@ mod tests {
 
         #[test]
         fn whatever_decodes_encodes_to_the_same_frame(
-            kind in prop::sample::select(&[1u8, 2, 3, 16, 17, 18, 19, 20, 32, 33, 34, 35, 99][..]),
+            kind in prop::sample::select(&[1u8, 2, 3, 16, 17, 18, 19, 20, 21, 32, 33, 34, 35, 36, 99][..]),
             body in prop::collection::vec(prop_oneof![0..5u8, 0..128u8], 0..70),
         ) {
             if let Ok(frame) = Frame::decode(&head(kind, &body, &[])) {

@@ -17,12 +17,15 @@ pub(crate) struct Terms {
     pub(crate) cap: u32,
     /// The most that all the accounts together may hold beyond their guarantees.
     pub(crate) floating: u32,
+    /// Segments that are set aside for whichever accounts are refused any other.
+    pub(crate) overdraft: u32,
 }
 
 #[derive(Default)]
 pub(crate) struct Budget {
     terms: Terms,
     borrowed: u32,
+    overdrawn: u32,
 }
 
 #[derive(Default)]
@@ -30,6 +33,8 @@ pub(crate) struct Account {
     budget: Option<BudgetId>,
     guarantee: u32,
     held: u32,
+    /// Held besides, on overdraft. Whatever comes back first repays that.
+    overdrawn: u32,
     /// Tells this account's segments from those of an earlier account in the same place.
     generation: u32,
 }
@@ -104,12 +109,15 @@ impl Ledger {
     pub(crate) fn open_budget(&mut self, id: BudgetId, mut terms: Terms) {
         terms.floating = terms.floating.min(self.total);
         self.wanted += u64::from(terms.floating);
-        self.budgets[id.index()] = Budget { terms, borrowed: 0 };
+        self.budgets[id.index()] = Budget { terms, borrowed: 0, overdrawn: 0 };
+        self.guaranteed += terms.overdraft;
     }
 
     /// Its accounts must be closed. Closing it again does nothing.
     pub(crate) fn close_budget(&mut self, id: BudgetId) {
-        self.wanted -= u64::from(core::mem::take(&mut self.budgets[id.index()]).terms.floating);
+        let terms = core::mem::take(&mut self.budgets[id.index()]).terms;
+        self.wanted -= u64::from(terms.floating);
+        self.guaranteed -= terms.overdraft;
         self.waiting_chain.remove(&mut self.waiting, id);
     }
 
@@ -137,6 +145,12 @@ impl Ledger {
         self.guaranteed -= guarantee;
         self.borrowed += within_guarantee;
         self.orphans += held;
+
+        // Those may be out for any time now, so the overdraft shrinks by as many.
+        let overdrawn = core::mem::take(&mut account.overdrawn);
+        (budget.overdrawn, budget.terms.overdraft) = (budget.overdrawn - overdrawn, budget.terms.overdraft - overdrawn);
+        (self.guaranteed, self.borrowed) = (self.guaranteed - overdrawn, self.borrowed + overdrawn);
+        self.orphans += overdrawn;
     }
 
     /// Sets a segment aside if it falls within the account's guarantee.
@@ -155,7 +169,7 @@ impl Ledger {
         let Account { budget: Some(budget), held, .. } = self.accounts[id.index()] else {
             return false;
         };
-        let Budget { terms, borrowed } = self.budgets[budget.index()];
+        let Budget { terms, borrowed, .. } = self.budgets[budget.index()];
         if held >= terms.cap || borrowed >= terms.floating {
             return false;
         }
@@ -173,9 +187,24 @@ impl Ledger {
         true
     }
 
+    pub(super) fn overdraw(&mut self, id: AccountId) -> bool {
+        let account = &mut self.accounts[id.index()];
+        let budget = account.budget.map(|id| &mut self.budgets[id.index()]);
+        let Some(budget) = budget.filter(|it| it.overdrawn < it.terms.overdraft) else { return false };
+        (budget.overdrawn, account.overdrawn) = (budget.overdrawn + 1, account.overdrawn + 1);
+        true
+    }
+
+    pub(crate) fn is_overdrawn(&self, id: BudgetId) -> bool {
+        self.budgets[id.index()].overdrawn > 0
+    }
+
     pub(crate) fn unreserve(&mut self, id: AccountId, count: u32) {
         let account = &mut self.accounts[id.index()];
         let budget = &mut self.budgets[account.budget.expect("an open account").index()];
+        let overdrawn = account.overdrawn.min(count);
+        (budget.overdrawn, account.overdrawn) = (budget.overdrawn - overdrawn, account.overdrawn - overdrawn);
+        let count = count - overdrawn;
         let repaid = account.held.saturating_sub(account.guarantee).min(count);
         account.held -= count;
         budget.borrowed -= repaid;
@@ -241,7 +270,7 @@ mod tests {
 
     /// Opens budget `n` with the one account `n`.
     fn open(ledger: &mut Ledger, n: u32, guarantee: u32, floating: u32) {
-        ledger.open_budget(Id::new(n), Terms { guarantee, cap: u32::MAX, floating });
+        ledger.open_budget(Id::new(n), Terms { guarantee, cap: u32::MAX, floating, overdraft: 0 });
         ledger.open_account(Id::new(n), Id::new(n));
     }
 

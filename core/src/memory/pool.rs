@@ -41,7 +41,7 @@ impl Pool {
     }
 
     pub(crate) fn take(&mut self, account: AccountId) -> Option<BufferBuilder> {
-        self.ledger.reserve(account).then(|| {
+        (self.ledger.reserve(account) || self.ledger.overdraw(account)).then(|| {
             let builder = self.store.allocate();
             self.charges[builder.segment().index()] = Some(self.ledger.charge(account));
             builder

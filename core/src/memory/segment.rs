@@ -63,6 +63,8 @@ struct Header {
     limit: AtomicU32,
     /// Set by a flush and cleared by a read, so that repeated flushes need only one wake-up.
     flushed: AtomicBool,
+    /// How many records end in the segment. Only its builder writes this.
+    records: AtomicU32,
     index: u32,
     /// Loom cannot see raw bytes, so each access also touches that byte's cell.
     #[cfg(loom)]
@@ -221,6 +223,13 @@ impl<'a> Spare<'a> {
         }
     }
 
+    /// Counts a record that ends in the bytes about to be published.
+    #[inline]
+    pub(crate) fn count_record(&self) {
+        let records = &self.header.records;
+        records.store(records.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
+    }
+
     /// Makes the first `len` bytes readable.
     #[inline]
     pub(crate) fn publish(self, len: usize) {
@@ -348,6 +357,7 @@ impl Store {
             published: AtomicU32::new(0),
             limit: AtomicU32::new(0),
             flushed: AtomicBool::new(false),
+            records: AtomicU32::new(0),
             index,
             #[cfg(loom)]
             shadow: (0..capacity).map(|_| loom::cell::UnsafeCell::new(())).collect(),
@@ -378,6 +388,7 @@ impl Store {
         header.published.store(0, Ordering::Relaxed);
         header.limit.store(self.area.capacity, Ordering::Relaxed);
         header.flushed.store(false, Ordering::Relaxed);
+        header.records.store(0, Ordering::Relaxed);
         BufferBuilder(segment)
     }
 
@@ -455,6 +466,44 @@ impl Store {
                 Some(BufferConsumer { segment: Segment(self.headers.pointer(next)), position });
         }
         Some(head)
+    }
+
+    /// What the queue's segment at `place` has published beyond its cursor, which stays where it is.
+    pub(crate) fn peek(&mut self, queue: &SegmentQueue, place: u32) -> Option<Slice> {
+        let mut alone = SegmentQueue { head: Some(self.cursor_at(queue, place)?), tail: NONE, len: 1 };
+        let slice = self.read(&mut alone, 0, u32::MAX);
+        // The queue itself still counts the segment, so this is not the last reference.
+        self.release(alone.head?.segment);
+        slice
+    }
+
+    /// Another queue over the first `count` segments of this one.
+    pub(crate) fn share_front(&mut self, queue: &SegmentQueue, count: u32) -> SegmentQueue {
+        let mut front = SegmentQueue::default();
+        while let Some(cursor) = (front.len < count).then(|| self.cursor_at(queue, front.len)).flatten() {
+            self.push(&mut front, cursor);
+        }
+        front
+    }
+
+    /// Makes the queue's last segment be read from `position`, which must be published.
+    pub(crate) fn start_tail_at(&mut self, queue: &mut SegmentQueue, position: u32) {
+        match &mut queue.head {
+            Some(head) if queue.len == 1 => head.position = position,
+            Some(_) => self.entries[queue.tail as usize].start = position,
+            None => {}
+        }
+    }
+
+    pub(crate) fn records_in_tail(&self, queue: &SegmentQueue) -> u32 {
+        self.headers[queue.tail as usize].records.load(Ordering::Relaxed)
+    }
+
+    fn cursor_at(&mut self, queue: &SegmentQueue, place: u32) -> Option<BufferConsumer> {
+        let head = queue.head.as_ref().filter(|_| place < queue.len)?;
+        let index = (0..place).fold(head.segment.header().index, |at, _| self.entries[at as usize].next);
+        let position = if place == 0 { head.position } else { self.entries[index as usize].start };
+        Some(BufferConsumer { segment: self.retain(&Segment(self.headers.pointer(index))), position })
     }
 
     /// Leaves the builder of the queue's last segment no room, which sends it to its slow path.

@@ -22,8 +22,8 @@ impl<T> Id<T> {
         self.0 as usize
     }
 
-    pub(crate) fn each(range: Range<u32>) -> impl Iterator<Item = Self> {
-        range.map(Self::new)
+    pub(crate) fn each(range: Range<u32>) -> impl ExactSizeIterator<Item = Self> {
+        (range.start as usize..range.end as usize).map(|index| Self::new(index as u32))
     }
 }
 

@@ -13,6 +13,7 @@ use crate::memory::{
     Buffer, BufferBuilder, Carver, Counted, ReceiveBuffer, Recycler, Segment, SegmentArea, Slice,
 };
 use crate::sync::Lock;
+use crate::time::Instant;
 
 /// What every handle of a node shares.
 pub(crate) struct Shared {
@@ -27,8 +28,8 @@ impl Shared {
         State::table_bytes(limits)
     }
 
-    pub(crate) fn new(carver: &mut Carver, limits: Limits, name: NodeName, seed: u64) -> Self {
-        Self { state: Lock::new(State::new(carver, limits)), limits, name, seed }
+    pub(crate) fn new(carver: &mut Carver, limits: Limits, name: NodeName, seed: u64, clock: Option<fn() -> Instant>) -> Self {
+        Self { state: Lock::new(State::new(carver, limits, clock)), limits, name, seed }
     }
 
     /// Runs `work` under the lock, and then wakes whomever it made ready.

@@ -3,15 +3,20 @@
 //! ```text
 //! short:  | length: 0..=191 | payload |
 //! long:   | 192 + padding   | length: u32, little-endian | padding: zeroes | payload |
+//! event:  | 192             | length: u24 | 128 + code | payload |
 //! ```
 //!
 //! The padding aligns the payload. It is in the stream, so a reader need not know the alignment.
 
 use core::ops::Range;
 
+use super::event::CUSTOM;
+use super::{EVENT_SIZE_MAX, Event, Step};
+
 /// The first tag of the long form, and so one more than the longest short record.
 pub(super) const LONG: usize = 192;
 const LONG_HEADER: usize = 5;
+const EVENT: u32 = 1 << 31;
 
 /// What goes before one record's payload.
 #[derive(Clone, Copy)]
@@ -21,6 +26,14 @@ pub(super) struct Header {
 
 impl Header {
     const SHORT: Self = Self { size: 1 };
+    pub(super) const EVENT_SIZE: usize = LONG_HEADER;
+
+    /// Fills `into` with a header and `bytes`.
+    pub(super) fn write_event(code: u8, bytes: &[u8], into: &mut [u8]) {
+        let len = EVENT | u32::from(code) << 24 | bytes.len() as u32;
+        Self { size: LONG_HEADER }.write(len as usize, into);
+        into[LONG_HEADER..].copy_from_slice(bytes);
+    }
 
     /// The smallest header that, put at `position`, aligns a payload of up to `len_max` bytes.
     #[inline]
@@ -93,6 +106,8 @@ pub struct Fragment {
     pub len: usize,
     /// The length of the whole record.
     pub record_len: usize,
+    /// Whether the whole is an [`Event::Custom`] rather than a record.
+    pub is_event: bool,
 }
 
 impl Fragment {
@@ -106,11 +121,37 @@ impl Fragment {
 #[derive(Debug)]
 pub(super) struct Oversized(pub(super) u32);
 
-/// Payload bytes found by a [`Decoder`]: a whole record, unless it is a fragment.
+/// Payload bytes found by a [`Decoder`].
 pub(super) struct Piece {
     pub(super) range: Range<usize>,
-    pub(super) fragment: Option<Fragment>,
+    pub(super) content: Content,
 }
+
+#[derive(Clone, Copy)]
+pub(super) enum Content {
+    Record,
+    Fragment(Fragment),
+    Custom,
+    /// An event that the gate merges with those of its other channels.
+    Merged(Event<'static>),
+    /// Part of such an event, or one of a later version.
+    Nothing,
+}
+
+impl Content {
+    /// What the reader is shown, if anything.
+    pub(super) fn step(self) -> Option<Step> {
+        match self {
+            Self::Record => Some(Step::Record),
+            Self::Fragment(fragment) => Some(Step::Fragment(fragment)),
+            Self::Custom => Some(Step::Event),
+            Self::Merged(_) | Self::Nothing => None,
+        }
+    }
+}
+
+/// Enough for a header and all but the last byte of a merged event.
+pub(super) type Prefix = heapless::Vec<u8, 13>;
 
 /// Where one channel's reader is in the stream, which may be cut at any byte.
 #[derive(Clone, Copy, Default)]
@@ -121,11 +162,30 @@ pub(super) struct Decoder {
     len: u32,
     delivered: u32,
     in_record: bool,
+    /// What has come of a merged event.
+    gathered: [u8; 8],
 }
 
 impl Decoder {
     pub(super) fn is_between_records(&self) -> bool {
         !self.in_record
+    }
+
+    /// Bytes that bring a new decoder to this one's state, and how many bytes of the record, which
+    /// the reader already has, must follow them.
+    pub(super) fn prefix(&self) -> (Prefix, usize) {
+        let mut prefix = Prefix::from_iter([LONG as u8 + self.padding_left]);
+        prefix.extend(self.len.to_le_bytes().into_iter().skip(self.length_left.into()));
+        let delivered = self.delivered as usize;
+        if self.length_left > 0 || self.event_code().is_none_or(|code| code == CUSTOM) {
+            return (prefix, delivered);
+        }
+        prefix.extend(self.gathered.into_iter().take(delivered));
+        (prefix, 0)
+    }
+
+    fn event_code(&self) -> Option<u8> {
+        (self.len >= EVENT).then_some((self.len >> 24) as u8 & 0x7f)
     }
 
     /// Finds the next piece at or after `position`. `None` means that `bytes` is used up.
@@ -157,22 +217,44 @@ impl Decoder {
             self.length_left -= 1;
             position += 1;
         }
-        if self.len > len_max {
-            return Err(Oversized(self.len));
+        let (record_len, len_max) = match self.event_code() {
+            None => (self.len, len_max),
+            Some(code) => (self.len & 0xff_ffff, if code == CUSTOM { EVENT_SIZE_MAX as u32 } else { 8 }),
+        };
+        if record_len > len_max {
+            return Err(Oversized(record_len));
         }
         let padding = usize::from(self.padding_left).min(bytes.len() - position);
         self.padding_left -= padding as u8;
         position += padding;
 
-        let (offset, record_len) = (self.delivered as usize, self.len as usize);
+        let (offset, record_len) = (self.delivered as usize, record_len as usize);
         let len = (record_len - offset).min(bytes.len() - position);
         if self.padding_left > 0 || (len == 0 && record_len > 0) {
             return Ok(None);
         }
         self.delivered += len as u32;
-        self.in_record = self.delivered < self.len;
-        let fragment = (len < record_len).then_some(Fragment { offset, len, record_len });
-        Ok(Some(Piece { range: position..position + len, fragment }))
+        self.in_record = offset + len < record_len;
+        let range = position..position + len;
+        let content = match self.event_code() {
+            None if len == record_len => Content::Record,
+            Some(CUSTOM) if len == record_len => Content::Custom,
+            code @ (None | Some(CUSTOM)) => Content::Fragment(Fragment { offset, len, record_len, is_event: code.is_some() }),
+            Some(code) => self.gather(code, offset, &bytes[range.clone()]),
+        };
+        Ok(Some(Piece { range, content }))
+    }
+
+    #[cold]
+    fn gather(&mut self, code: u8, offset: usize, bytes: &[u8]) -> Content {
+        self.gathered[offset..][..bytes.len()].copy_from_slice(bytes);
+        Content::Merged(match Event::decode(code, &self.gathered[..offset + bytes.len()]).filter(|_| !self.in_record) {
+            Some(Event::Watermark(time)) => Event::Watermark(time),
+            Some(Event::Idle) => Event::Idle,
+            Some(Event::Active) => Event::Active,
+            Some(Event::EndOfData { drain }) => Event::EndOfData { drain },
+            _ => return Content::Nothing,
+        })
     }
 }
 
@@ -207,11 +289,12 @@ mod tests {
                 let short = read_short(buffer, position).filter(|_| decoder.is_between_records());
                 let Some(piece) = decoder.next(buffer, position, 1000).unwrap() else { break };
                 assert!(short.is_none_or(|range| range == piece.range));
-                assert_eq!(piece.fragment.map_or(0, |fragment| fragment.offset), joined.len());
+                let fragment = if let Content::Fragment(it) = piece.content { Some(it) } else { None };
+                assert_eq!(fragment.map_or(0, |fragment| fragment.offset), joined.len());
                 position = piece.range.end;
                 assert!(decoder.is_between_records() || position == buffer.len());
                 joined.extend(&buffer[piece.range]);
-                if piece.fragment.is_none_or(|fragment| fragment.is_last()) {
+                if fragment.is_none_or(|fragment| fragment.is_last()) {
                     records.push(core::mem::take(&mut joined));
                 }
             }
@@ -256,7 +339,7 @@ mod tests {
             let mut decoder = Decoder::default();
             for buffer in bytes.chunks(37) {
                 let mut position = 0;
-                while let Ok(Some(piece)) = decoder.next(buffer, position, 1 << 31) {
+                while let Ok(Some(piece)) = decoder.next(buffer, position, 1 << 30) {
                     prop_assert!(position <= piece.range.start && piece.range.end <= buffer.len());
                     position = piece.range.end;
                 }

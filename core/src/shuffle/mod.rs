@@ -4,12 +4,14 @@
 //! `state`, which holds everything that is shared.
 
 mod error;
+mod event;
 mod exchange;
 mod fetch;
 mod framing;
 mod gate;
 mod id;
 mod limits;
+mod metrics;
 mod options;
 mod partition;
 mod route;
@@ -17,6 +19,7 @@ mod state;
 mod watch;
 
 pub use error::{Cause, ChannelError, EmitError, OpenError, ReadError};
+pub use event::{Barrier, EVENT_SIZE_MAX, Event};
 pub(crate) use exchange::Shared;
 pub use exchange::{Exchange, Usage};
 pub use fetch::Fetch;
@@ -25,8 +28,9 @@ pub use gate::{InputGate, Step};
 pub use id::{Attempt, EDGE_NAME_MAX, LOCAL, NODE_NAME_MAX, PartitionId, Source};
 pub(crate) use id::{LogName, NodeName};
 pub use limits::Limits;
+pub use metrics::{GateMetrics, InputMetrics, OutputMetrics};
 pub use options::{Flush, GateOptions, PartitionOptions};
 pub use partition::{Draft, PendingRecord, ResultPartition};
 pub use route::{Key, KeyHash, Rescale, Route};
-pub(crate) use state::{Message, Peer, Violation, Waiter, channel_digest, peer_count};
+pub(crate) use state::{MarkOnWire, Message, Peer, Violation, Waiter, channel_digest, peer_count};
 pub use watch::Watch;

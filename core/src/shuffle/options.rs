@@ -34,13 +34,14 @@ pub struct PartitionOptions {
     pub(crate) guarantee: u32,
     pub(crate) cap: u32,
     pub(crate) floating: Option<u32>,
+    pub(crate) overdraft: u32,
 }
 
 impl PartitionOptions {
     /// The defaults.
     pub const fn new() -> Self {
         let flush = Flush::Every(Duration::from_millis(100));
-        Self { flush, alignment: 1, guarantee: 1, cap: 64, floating: None }
+        Self { flush, alignment: 1, guarantee: 1, cap: 64, floating: None, overdraft: 0 }
     }
 
     /// When to flush. Every 100 ms by default.
@@ -68,6 +69,12 @@ impl PartitionOptions {
     /// of the first 64 subpartitions.
     pub const fn floating_segments(self, floating: u32) -> Self {
         Self { floating: Some(floating), ..self }
+    }
+
+    /// Segments that are set aside for when a subpartition is full, so that a writer which asks
+    /// whether it is available before each input can finish its output for it. None by default.
+    pub const fn overdraft(self, overdraft: u32) -> Self {
+        Self { overdraft, ..self }
     }
 
     pub(crate) fn check(&self) -> Result<(), OpenError> {
@@ -100,13 +107,14 @@ pub struct GateOptions {
     pub(crate) floating: u32,
     pub(crate) partition_timeout: Duration,
     pub(crate) manual_acknowledgement: bool,
+    pub(crate) debloat_target: Option<Duration>,
 }
 
 impl GateOptions {
     /// The defaults.
     pub const fn new() -> Self {
         let partition_timeout = Duration::from_secs(60);
-        Self { exclusive: 2, floating: 64, partition_timeout, manual_acknowledgement: false }
+        Self { exclusive: 2, floating: 64, partition_timeout, manual_acknowledgement: false, debloat_target: None }
     }
 
     /// Segments that are set aside for each remote channel. At least 1; 2 by default.
@@ -129,6 +137,12 @@ impl GateOptions {
     /// end does.
     pub const fn manual_acknowledgement(self) -> Self {
         Self { manual_acknowledgement: true, ..self }
+    }
+
+    /// Asks producers to fill their segments only so far that everything in flight can be read in
+    /// about `target`, down to 256 bytes each. A union goes by its first gate's target.
+    pub const fn debloat(self, target: Duration) -> Self {
+        Self { debloat_target: Some(target), ..self }
     }
 
     pub(crate) fn check(&self) -> Result<(), OpenError> {

@@ -85,6 +85,7 @@ impl Draft<'_> {
     /// Emits the record.
     pub fn commit(mut self) {
         self.header.write(self.len, self.spare.bytes_mut());
+        self.spare.count_record();
         self.spare.publish(self.header.size() + self.len);
         if self.backing.flush_each_record {
             self.backing.flush(self.lane);

@@ -1,6 +1,7 @@
 //! The writing end of a set of channels.
 
 mod draft;
+mod events;
 mod pending;
 
 use core::task::{Context, Poll};
@@ -47,6 +48,10 @@ struct Backing {
 }
 
 impl Backing {
+    fn is_alive(&self, lane: usize) -> bool {
+        self.exchange.with(|state| state.lane_is_alive(self.slot, lane))
+    }
+
     fn flush(&self, lane: usize) {
         self.exchange.with(|state| state.flush_lane(self.slot, lane));
     }
@@ -97,6 +102,7 @@ impl ResultPartition {
         {
             spare.prefetch(self.prefetch_distance);
             framing::write_short(record, spare.bytes_mut());
+            spare.count_record();
             spare.publish(record.len() + 1);
             return Ok(());
         }
@@ -218,6 +224,7 @@ impl ResultPartition {
                     header.write(len, framed);
                     fill(&mut framed[header.size()..]);
                     let left = spare.bytes().len() - size;
+                    spare.count_record();
                     spare.publish(size);
                     self.record_ended(index, left < ALIGNMENT_MAX.min(size));
                     return Ok(());

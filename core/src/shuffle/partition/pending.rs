@@ -94,7 +94,8 @@ impl ResultPartition {
         if record.written == record.len {
             record.progress = Progress::Complete;
             let lane = &mut self.lanes[index];
-            if let Lane::MidRecord(Some(builder)) = mem::take(lane) {
+            if let Lane::MidRecord(Some(mut builder)) = mem::take(lane) {
+                builder.spare().count_record();
                 *lane = Lane::Open(builder);
             }
             self.record_ended(index, false);

@@ -42,7 +42,7 @@ impl State {
     pub(super) fn open_link_accounts(&mut self) {
         if self.limits.links > 0 {
             let guarantee = self.limits.link_segments;
-            let terms = Terms { guarantee, cap: u32::MAX, floating: LINKS_FLOATING };
+            let terms = Terms { guarantee, cap: u32::MAX, floating: LINKS_FLOATING, overdraft: 0 };
             self.pool.ledger.open_budget(Id::new(0), terms);
         }
         for account in Id::each(0..self.limits.links) {
@@ -74,8 +74,8 @@ impl State {
         self.pool.store.area()
     }
 
-    pub(super) fn check_guarantee(&self, accounts: usize, each: u32) -> Result<(), OpenError> {
-        let needed = (accounts as u64).saturating_mul(each.into());
+    pub(super) fn check_guarantee(&self, accounts: usize, each: u32, overdraft: u32) -> Result<(), OpenError> {
+        let needed = (accounts as u64).saturating_mul(each.into()).saturating_add(overdraft.into());
         let available = self.pool.ledger.unclaimed();
         let missing = needed.saturating_sub(available.into());
         let missing_bytes = missing.saturating_mul(capacity(self.limits.segment_size).into());
@@ -89,6 +89,14 @@ impl State {
         if let Some(refund) = self.pool.release(segment) {
             self.announce(refund);
         }
+    }
+
+    pub(in crate::shuffle) fn release_slice(&mut self, slice: Slice) {
+        slice.into_segment().into_iter().for_each(|segment| self.release(segment));
+    }
+
+    pub(in crate::shuffle) fn is_in_credit(&self, owner: Owner) -> bool {
+        !self.pool.ledger.is_overdrawn(self.budget(owner))
     }
 
     pub(super) fn release_queue(&mut self, mut queue: SegmentQueue) {
@@ -109,7 +117,9 @@ impl State {
         match refund.account.and_then(|account| account.get().checked_sub(links)) {
             None => {}
             Some(index) if index < subpartitions => {
-                let partition = self.subpartitions[Id::new(index)].partition;
+                let Subpartition { partition, full, .. } = &mut self.subpartitions[Id::new(index)];
+                full.run(false, self.clock);
+                let partition = *partition;
                 self.wakers.wake(Waiter::Handle(Owner::Partition(partition)));
             }
             Some(index) => self.grant_credit(Id::new(index - subpartitions)),

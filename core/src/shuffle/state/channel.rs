@@ -1,6 +1,9 @@
 //! One input of a gate, and what local and remote ones have in common.
 
+use super::alignment::Part;
 use super::credit::RemoteChannel;
+use super::marks::Mark;
+use super::valve::Inflow;
 use super::{Asked, Gate, Owner, State, Subpartition, View, Waiter, saturate};
 use crate::memory::{Id, Slice};
 use crate::shuffle::framing::Decoder;
@@ -12,6 +15,15 @@ pub(crate) struct Channel {
     pub(super) phase: Phase,
     pub(super) decoder: Decoder,
     pub(super) upstream: Upstream,
+    /// A buffer that was taken and not finished. It comes before anything upstream.
+    pub(super) front: Option<Slice>,
+    /// Whether that one, or the one in the reader's hand, is saved for the pending checkpoint.
+    pub(super) front_is_saved: bool,
+    pub(super) paused: bool,
+    pub(super) part: Part,
+    pub(super) inflow: Inflow,
+    pub(super) records: u64,
+    pub(super) bytes: u64,
 }
 
 /// What a channel reads.
@@ -43,7 +55,14 @@ pub(super) enum Upstream {
 
 impl Channel {
     pub(super) fn new(gate: Id<Gate>, wanted: Wanted, upstream: Upstream) -> Self {
-        Self { gate, wanted, phase: Phase::Open, decoder: Decoder::default(), upstream }
+        Self {
+            gate, wanted, phase: Phase::Open, decoder: Decoder::default(), upstream,
+            front: None, front_is_saved: false, paused: false, part: Part::None, inflow: Inflow::NEW, records: 0, bytes: 0,
+        }
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        self.paused || self.part == Part::Aligned
     }
 
     pub(super) fn is_settled(&self) -> bool {
@@ -75,18 +94,25 @@ impl State {
         Some(self.take(self.local_subpartition(id)?, 1, u32::MAX)?.slice)
     }
 
+    pub(super) fn take_mark_from_upstream(&mut self, id: Id<Channel>) -> Option<Mark> {
+        match &mut self.channels[id].upstream {
+            Upstream::Remote(remote) => remote.marks.take_due(remote.buffers_read()),
+            Upstream::Local(_) => self.take_mark(self.local_subpartition(id)?),
+        }
+    }
+
     pub(super) fn upstream_has_backlog(&self, id: Id<Channel>) -> bool {
         match &self.channels[id].upstream {
-            Upstream::Remote(remote) => remote.queue.len() > 0,
+            Upstream::Remote(remote) => remote.queue.len() > 0 || !remote.marks.is_empty(),
             Upstream::Local(_) => {
-                self.local_subpartition(id).is_some_and(|id| self.subpartitions[id].backlog() > 0)
+                self.local_subpartition(id).is_some_and(|id| self.subpartitions[id].has_news())
             }
         }
     }
 
     pub(super) fn upstream_is_drained(&self, id: Id<Channel>) -> bool {
         match &self.channels[id].upstream {
-            Upstream::Remote(remote) => remote.ended && remote.queue.len() == 0,
+            Upstream::Remote(remote) => remote.ended && !self.upstream_has_backlog(id),
             Upstream::Local(_) => self.local_subpartition(id).is_some_and(|id| self.is_drained(id)),
         }
     }
@@ -115,13 +141,14 @@ impl State {
         }
         let seen_to_end = matches!(channel.phase, Phase::Ended);
         channel.phase = Phase::Settled(outcome);
-        let reader = self.gates[channel.gate].reader;
+        let (reader, front) = (self.gates[channel.gate].reader, channel.front.take());
         match &mut channel.upstream {
             Upstream::Local(view) => {
                 view.take().into_iter().for_each(|view| self.close_view(view, outcome))
             }
             Upstream::Remote(_) => self.close_remote(id),
         }
+        front.into_iter().for_each(|front| self.release_slice(front));
         self.settle(Owner::Gate(reader), self.channel_number(id), outcome);
         if outcome.is_err() {
             self.gates[reader].unread += u32::from(seen_to_end);
@@ -129,7 +156,7 @@ impl State {
         }
     }
 
-    fn local_subpartition(&self, id: Id<Channel>) -> Option<Id<Subpartition>> {
+    pub(super) fn local_subpartition(&self, id: Id<Channel>) -> Option<Id<Subpartition>> {
         let Upstream::Local(view) = self.channels[id].upstream else { return None };
         self.views[view?].subpartition()
     }

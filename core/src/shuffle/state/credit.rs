@@ -6,7 +6,8 @@
 use core::mem;
 
 use super::channel::{Phase, Upstream};
-use super::{Asked, Channel, Gate, Message, Peer, State, Violation, Wanted};
+use super::marks::{Kind, Mark, Marks};
+use super::{Asked, MarkOnWire, Channel, Gate, Message, Peer, State, Violation, Wanted};
 use crate::memory::{BufferBuilder, Id, SegmentQueue};
 use crate::shuffle::Cause;
 use crate::text::Detail;
@@ -21,12 +22,15 @@ pub(super) struct RemoteChannel {
     /// Since when the channel has waited for a connection.
     pub(super) waiting_since: Option<Instant>,
     /// Reserved segments that no data has arrived for.
-    credit: u32,
+    pub(super) credit: u32,
     /// The part of `credit` that the producer has not been told of.
     unannounced: u32,
-    backlog: u32,
+    pub(super) backlog: u32,
     sequence: u32,
     pub(super) queue: SegmentQueue,
+    pub(super) marks: Marks,
+    /// A size that the producer has not been told of.
+    pub(super) buffer_size: Option<u32>,
     pub(super) ended: bool,
 }
 
@@ -42,12 +46,18 @@ impl RemoteChannel {
             backlog: 0,
             sequence: 0,
             queue: SegmentQueue::default(),
+            marks: Marks::default(),
+            buffer_size: None,
             ended: false,
         }
     }
 
     pub(super) fn is_unanswered(&self) -> bool {
         self.sequence == 0 && !self.ended
+    }
+
+    pub(super) fn buffers_read(&self) -> u32 {
+        self.sequence.wrapping_sub(self.queue.len())
     }
 
     fn wire_name(&self, id: Id<Channel>) -> u64 {
@@ -137,6 +147,17 @@ impl State {
         Ok(())
     }
 
+    pub(super) fn receive_mark(&mut self, id: Id<Channel>, sequence: u32, checkpoint: u64, mark: MarkOnWire) {
+        let kind = match mark {
+            MarkOnWire::Cancel => Kind::Cancel,
+            MarkOnWire::Barrier(timeout) => Kind::Barrier(timeout.map(|timeout| self.now() + timeout)),
+            MarkOnWire::Overtaking => Kind::Overtaking,
+        };
+        if matches!(self.channels[id].wanted, Wanted::Subpartition(..)) && self.check_sequence(id, sequence) {
+            self.queue_mark(id, Mark { checkpoint, kind, after: sequence });
+        }
+    }
+
     pub(super) fn receive_end(&mut self, id: Id<Channel>, sequence: u32) {
         if self.check_sequence(id, sequence) {
             self.channels[id].remote_mut().ended = true;
@@ -153,7 +174,7 @@ impl State {
         let (channel, credit) = (remote.wire_name(id), mem::take(&mut remote.unannounced));
         if !mem::replace(&mut remote.requested, true) {
             // A gate that was dropped at once still claims, so that its producer hears of it.
-            if self.channels[id].is_settled() {
+            if remote.buffer_size.is_some() || self.channels[id].is_settled() {
                 self.schedule_channel(id);
             }
             let wait = self.gates[gate].options.partition_timeout;
@@ -168,7 +189,12 @@ impl State {
             });
         }
         let Phase::Settled(outcome) = phase else {
-            return (credit > 0).then_some(Message::Credit { channel, credit });
+            let Some(size) = remote.buffer_size.take() else {
+                return (credit > 0).then_some(Message::Credit { channel, credit });
+            };
+            remote.unannounced = credit;
+            self.schedule_channel(id);
+            return Some(Message::BufferSize { channel, size });
         };
         self.detach_from_peer(id);
         self.retire_gate(gate);
@@ -185,6 +211,7 @@ impl State {
         self.revoke_credit(id);
         self.pool.ledger.close_account(self.channel_account(id));
         let queue = mem::take(&mut self.channels[id].remote_mut().queue);
+        self.channels[id].remote_mut().marks = Marks::default();
         self.release_queue(queue);
         self.share_floating(gate);
         self.schedule_channel(id);
@@ -210,7 +237,9 @@ impl State {
         let exclusive = self.gates[channel.gate].options.exclusive;
         channel.remote().is_some_and(|remote| {
             let open = !remote.ended && !channel.is_settled();
-            open && remote.credit < remote.backlog.saturating_add(exclusive)
+            // A paused channel leaves the floating segments to those that are being read.
+            let wanted = if channel.is_held() { exclusive.saturating_sub(remote.queue.len()) } else { remote.backlog.saturating_add(exclusive) };
+            open && remote.credit < wanted
         })
     }
 

@@ -1,13 +1,14 @@
-//! The life of a gate, and the order in which it reads its channels.
+//! The life of a gate, and of a union of gates.
 
+use super::alignment::Alignment;
+use super::meters::{Debloater, Stopwatch};
+use super::valve::Valve;
 use super::channel::{Phase, Upstream};
 use super::credit::RemoteChannel;
 use super::view::Consumer;
 use super::{Channel, Owner, Standing, State, Waiter, Wanted, out_of_slots, saturate};
-use crate::memory::{Id, List, Run, Slice, Terms};
-use crate::shuffle::framing::Decoder;
-use crate::shuffle::{Cause, ChannelError, GateOptions, OpenError, ReadError};
-use crate::text::Detail;
+use crate::memory::{Id, List, Run, Terms};
+use crate::shuffle::{Cause, ChannelError, GateOptions, OpenError};
 
 pub(crate) struct Gate {
     pub(super) options: GateOptions,
@@ -20,7 +21,7 @@ pub(crate) struct Gate {
     /// The gate that reads this one's channels: itself, unless it has joined a union.
     pub(super) reader: Id<Gate>,
     /// The next gate of the union.
-    next: Option<Id<Gate>>,
+    pub(super) next: Option<Id<Gate>>,
     /// What the reader calls this gate's first channel.
     pub(super) first_number: u32,
 
@@ -31,19 +32,17 @@ pub(crate) struct Gate {
     /// Channels whose end or failure the reader has not seen.
     pub(super) unread: u32,
     last: Id<Gate>,
-    started: bool,
+    pub(super) started: bool,
+    pub(super) alignment: Alignment,
+    pub(super) valve: Valve,
+    pub(super) idle: Stopwatch,
+    pub(super) debloater: Option<Debloater>,
 }
 
 impl Gate {
     pub(super) fn channels(&self) -> impl Iterator<Item = Id<Channel>> + use<> {
         Id::each(self.run.range())
     }
-}
-
-pub(in crate::shuffle) enum Next {
-    Data { channel: Id<Channel>, number: usize, decoder: Decoder, slice: Slice },
-    Empty,
-    End,
 }
 
 impl State {
@@ -55,7 +54,10 @@ impl State {
     ) -> Result<Id<Gate>, OpenError> {
         self.check_open()?;
         let remote_sources = || sources.clone().filter(|(node, _)| !is_local(node));
-        self.check_guarantee(remote_sources().count(), options.exclusive)?;
+        self.check_guarantee(remote_sources().count(), options.exclusive, 0)?;
+        if options.debloat_target.is_some() && self.clock.is_none() {
+            return Err(OpenError::Invalid("debloating needs a clock in the node's configuration"));
+        }
         let slot = self.gates.vacancy().ok_or(out_of_slots("gates", 1, 0))?;
         // If opening fails after this, the driver finds these peers unwanted and frees them.
         remote_sources().try_for_each(|(node, _)| self.want_peer(node).map(drop))?;
@@ -75,9 +77,14 @@ impl State {
             unread: sources.len() as u32,
             last: slot,
             started: false,
+            alignment: Alignment::default(),
+            valve: Valve::NEW,
+            idle: Stopwatch::default(),
+            debloater: None,
         });
+        self.gates[slot].valve.add_channels(sources.len() as u32);
         let floating = if remote_sources().next().is_some() { options.floating } else { 0 };
-        let terms = Terms { guarantee: options.exclusive, cap: u32::MAX, floating };
+        let terms = Terms { guarantee: options.exclusive, cap: u32::MAX, floating, overdraft: 0 };
         self.pool.ledger.open_budget(self.budget(Owner::Gate(slot)), terms);
         // Every guarantee is set aside before any channel can borrow.
         for (id, (node, wanted)) in self.gates[slot].channels().zip(sources) {
@@ -94,6 +101,9 @@ impl State {
             self.channels.set(id, Some(Channel::new(slot, wanted, upstream)));
         }
         self.gates[slot].channels().for_each(|id| self.request(id));
+        if options.debloat_target.is_some() {
+            self.start_debloating(slot);
+        }
         Ok(slot)
     }
 
@@ -136,7 +146,13 @@ impl State {
         while let Some(channel) = self.ready_chain.pop_front(&mut self.gates[other].ready) {
             self.mark_ready(channel);
         }
+        while let Some(channel) = self.urgent_chain.pop_front(&mut self.gates[other].alignment.urgent) {
+            self.mark_urgent(channel);
+        }
+        let deadline = self.gates[other].alignment.deadline.take();
         let gate = &mut self.gates[reader];
+        gate.alignment.deadline = gate.alignment.deadline.max(deadline);
+        gate.valve.add_channels(unread);
         let renumber = |error: ChannelError| ChannelError {
             channel: error.channel + offset as usize,
             ..error
@@ -147,63 +163,6 @@ impl State {
         gate.last = last;
         self.wakers.wake(Waiter::Watch(Owner::Gate(reader)));
         Ok(())
-    }
-
-    pub(in crate::shuffle) fn gate_is_ready(&self, slot: Id<Gate>) -> bool {
-        !self.gates[slot].ready.is_empty() || self.gates[slot].unread == 0
-    }
-
-    /// Takes one buffer from the channel whose turn it is.
-    pub(in crate::shuffle) fn next_slice(&mut self, slot: Id<Gate>) -> Result<Next, ReadError> {
-        self.gates[slot].started = true;
-        while let Some(channel) = self.ready_chain.pop_front(&mut self.gates[slot].ready) {
-            let number = self.channel_number(channel);
-            let Channel { phase, decoder, gate, .. } = self.channels[channel];
-            match phase {
-                Phase::Open => {}
-                Phase::Ended | Phase::Settled(Ok(())) => continue,
-                Phase::Settled(Err(cause)) => {
-                    self.gates[slot].unread -= 1;
-                    return Err(ReadError::Failed(ChannelError { channel: number, cause }));
-                }
-            }
-            let slice = self.take_from_upstream(channel);
-            let drained = self.upstream_is_drained(channel);
-            if let Some(slice) = slice {
-                if drained || self.upstream_has_backlog(channel) {
-                    self.ready_chain.push_back(&mut self.gates[slot].ready, channel);
-                }
-                return Ok(Next::Data { channel, number, decoder, slice });
-            }
-            if drained && !decoder.is_between_records() {
-                let cause = Cause::Protocol(Detail::new("the stream ended inside a record"));
-                self.settle_channel(channel, Err(cause));
-            } else if drained {
-                self.channels[channel].phase = Phase::Ended;
-                self.gates[slot].unread -= 1;
-                if !self.gates[gate].options.manual_acknowledgement {
-                    self.settle_channel(channel, Ok(()));
-                }
-            }
-        }
-        match (self.gates[slot].unread, self.gates[slot].standing.first_failure) {
-            (1.., _) => Ok(Next::Empty),
-            (0, None) => Ok(Next::End),
-            (0, Some(failure)) => Err(ReadError::Incomplete(failure)),
-        }
-    }
-
-    /// Takes back a buffer that `next_slice` gave, and notes where in a record it ended.
-    pub(in crate::shuffle) fn finish_slice(
-        &mut self,
-        channel: Id<Channel>,
-        decoder: Decoder,
-        slice: Slice,
-    ) {
-        self.channels[channel].decoder = decoder;
-        if let Some(segment) = slice.into_segment() {
-            self.release(segment);
-        }
     }
 
     pub(in crate::shuffle) fn acknowledge(&mut self, slot: Id<Gate>) -> Result<(), ChannelError> {
@@ -226,6 +185,8 @@ impl State {
         }
         self.fail_gate(slot, Cause::ConsumerDropped);
         while self.ready_chain.pop_front(&mut self.gates[slot].ready).is_some() {}
+        while self.urgent_chain.pop_front(&mut self.gates[slot].alignment.urgent).is_some() {}
+        self.gates[slot].alignment.deadline = None;
         self.each_member(slot, |state, member| {
             let owner = Owner::Gate(member);
             state.close_budget(owner);
@@ -255,7 +216,7 @@ impl State {
         }
     }
 
-    fn each_channel(&mut self, reader: Id<Gate>, mut visit: impl FnMut(&mut Self, Id<Channel>)) {
+    pub(super) fn each_channel(&mut self, reader: Id<Gate>, mut visit: impl FnMut(&mut Self, Id<Channel>)) {
         self.each_member(reader, |state, member| {
             state.gates[member].channels().for_each(|channel| visit(state, channel));
         });

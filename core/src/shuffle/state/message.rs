@@ -16,14 +16,24 @@ pub(crate) enum Message {
     Request { channel: u64, partition: PartitionId, subpartition: u32, credit: u32, wait: Duration },
     Fetch { channel: u64, credit: u32, log: LogName, request: FetchRequest },
     Credit { channel: u64, credit: u32 },
+    BufferSize { channel: u64, size: u32 },
     Acknowledge { channel: u64 },
     Cancel { channel: u64, cause: Cause },
 
     // From the producer. Only `Data` has a payload and needs credit.
     Answer { channel: u64, info: FetchInfo },
     Data { channel: u64, sequence: u32, backlog: u32, skip: u8 },
+    Mark { channel: u64, sequence: u32, checkpoint: u64, mark: MarkOnWire },
     End { channel: u64, sequence: u32 },
     Fail { channel: u64, cause: Cause },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MarkOnWire {
+    Cancel,
+    /// With the time that is left until it overtakes.
+    Barrier(Option<Duration>),
+    Overtaking,
 }
 
 /// Something that no correct peer sends. It costs the peer its connection.
@@ -102,6 +112,14 @@ impl State {
             Message::Credit { channel, credit } => {
                 if let Some(view) = self.find_view(peer, channel) {
                     self.add_credit(view, credit);
+                }
+            }
+            Message::BufferSize { channel, size } => {
+                self.find_view(peer, channel).into_iter().for_each(|view| self.views[view].buffer_size = size);
+            }
+            Message::Mark { channel, sequence, checkpoint, mark } => {
+                if let Some(id) = self.find_channel(peer, channel) {
+                    self.receive_mark(id, sequence, checkpoint, mark);
                 }
             }
             Message::Acknowledge { channel } => match self.find_view(peer, channel) {

@@ -9,15 +9,20 @@
 //! ```
 
 mod accounts;
+mod alignment;
 mod channel;
 mod credit;
 mod fetch;
 mod gate;
+mod marks;
 mod message;
+mod meters;
 mod partition;
 mod peer;
+mod reading;
 mod subpartition;
 mod timers;
+mod valve;
 mod view;
 mod wakers;
 
@@ -25,8 +30,9 @@ pub(super) use channel::Channel;
 use channel::Wanted;
 use fetch::Asked;
 pub(crate) use gate::Gate;
-pub(super) use gate::Next;
-pub(crate) use message::{Message, Violation};
+pub(super) use marks::Kind;
+pub(super) use reading::{Next, Notice, Notices, Progress};
+pub(crate) use message::{MarkOnWire, Message, Violation};
 pub(crate) use partition::Partition;
 pub(super) use partition::{Lane, OpenedPartition};
 pub(crate) use peer::{Peer, peer_count};
@@ -39,6 +45,7 @@ use wakers::Wakers;
 
 use super::{Attempt, Cause, ChannelError, Limits, OpenError, PartitionId, Usage};
 use crate::memory::{Carver, Chain, Id, List, Lookup, Pool, Runs, Slots, Sparse};
+use crate::time::Instant;
 
 /// What handles and watches are counted on.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,6 +89,7 @@ pub(crate) struct State {
     link_windows: u32,
     pub(crate) wakers: Wakers,
     timers: Timers,
+    clock: Option<fn() -> Instant>,
     /// Counts what has been opened, to tell apart the users of a slot.
     serial: u32,
     closed: bool,
@@ -108,6 +116,7 @@ pub(crate) struct State {
     channels: Sparse<Channel>,
     channel_runs: Runs<()>,
     ready_chain: Chain<Channel>,
+    urgent_chain: Chain<Channel>,
     starved_chain: Chain<Channel>,
     asking_chain: Chain<Channel>,
     fetches: Slots<Asked>,
@@ -142,14 +151,14 @@ impl State {
             + Slots::<Gate>::bytes(gates)
             + Sparse::<Channel>::bytes(channels)
             + Runs::<()>::bytes(channels, gates)
-            + 3 * Chain::<Channel>::bytes(channels)
+            + 4 * Chain::<Channel>::bytes(channels)
             + Slots::<Asked>::bytes(limits.fetches)
             + Slots::<Peer>::bytes(peers)
             + Lookup::<Peer>::bytes(peers)
             + Chain::<Peer>::bytes(peers)
     }
 
-    pub(super) fn new(carver: &mut Carver, limits: Limits) -> Self {
+    pub(super) fn new(carver: &mut Carver, limits: Limits, clock: Option<fn() -> Instant>) -> Self {
         let Limits { partitions, subpartitions, gates, channels, links, .. } = limits;
         let (views, peers) = (view_count(&limits), peer_count(links));
         let mut state = Self {
@@ -158,6 +167,7 @@ impl State {
             link_windows: 0,
             wakers: Wakers::new(carver, &limits),
             timers: Timers::default(),
+            clock,
             serial: 0,
             closed: false,
             partitions: Slots::new(carver, partitions),
@@ -178,6 +188,7 @@ impl State {
             channels: Sparse::new(carver, channels),
             channel_runs: Runs::new(carver, channels, gates),
             ready_chain: Chain::new(carver, channels),
+            urgent_chain: Chain::new(carver, channels),
             starved_chain: Chain::new(carver, channels),
             asking_chain: Chain::new(carver, channels),
             fetches: Slots::new(carver, limits.fetches),

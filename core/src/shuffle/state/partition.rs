@@ -3,6 +3,7 @@
 use core::mem;
 use core::ops::Range;
 
+use super::marks::Outgoing;
 use super::{Owner, Standing, State, Subpartition, out_of_slots, saturate};
 use crate::memory::{ALIGNMENT_MAX, BufferBuilder, Id, Run, Terms, capacity};
 use crate::shuffle::{
@@ -19,6 +20,7 @@ pub(crate) struct Partition {
     pub(super) subpartitions: Range<u32>,
     /// The writer gives these back when it has written its last record.
     pub(super) lanes: Option<Run<Lane>>,
+    pub(super) outgoing: Option<Outgoing>,
     serial: u32,
 }
 
@@ -80,7 +82,7 @@ impl State {
         self.check_open()?;
         let (count, broadcast) = (route.subpartitions(), route.is_broadcast());
         let accounts = if broadcast { 1 } else { count };
-        self.check_guarantee(accounts, options.guarantee)?;
+        self.check_guarantee(accounts, options.guarantee, options.overdraft)?;
         self.make_room_for_partition(&id)?;
         let lanes = self.lanes.take(saturate(count));
         let lanes = lanes.map_err(|longest| out_of_slots("subpartitions", count, longest))?;
@@ -94,12 +96,13 @@ impl State {
             broadcast,
             subpartitions: lanes.range(),
             lanes: None,
+            outgoing: None,
             serial,
         });
         self.partitions_by_id.insert(id.digest(), slot);
         let budget = self.budget(Owner::Partition(slot));
         let floating = options.floating.unwrap_or(accounts.min(64) as u32 + 64);
-        let terms = Terms { guarantee: options.guarantee, cap: options.cap, floating };
+        let terms = Terms { guarantee: options.guarantee, cap: options.cap, floating, overdraft: options.overdraft };
         self.pool.ledger.open_budget(budget, terms);
         for subpartition in Id::each(lanes.range()) {
             self.subpartitions.set(subpartition, Some(Subpartition::new(slot)));
@@ -150,8 +153,9 @@ impl State {
         let Some(mut builder) = self.pool.take(account) else {
             let partition = &self.partitions[slot];
             let slowest = partition.fed_by(index).max_by_key(|&id| self.subpartitions[id].queued());
-            let subpartition = slowest.map_or(0, |id| id.get() - partition.subpartitions.start);
-            return Err(EmitError::Full { subpartition: subpartition as usize });
+            let slowest = slowest.unwrap_or(partition.first_of(index));
+            self.subpartitions[slowest].full.run(true, self.clock);
+            return Err(EmitError::Full { subpartition: (slowest.get() - partition.subpartitions.start) as usize });
         };
         let partition = &self.partitions[slot];
         if !mem::replace(&mut self.subpartitions[partition.first_of(index)].written, true) {
@@ -163,6 +167,10 @@ impl State {
             builder.shorten((share as usize).max(len.saturating_add(ALIGNMENT_MAX)));
         }
         for subpartition in self.partitions[slot].fed_by(index) {
+            self.subpartitions[subpartition].full.run(false, self.clock);
+            if let Some(view) = self.subpartitions[subpartition].view {
+                builder.shorten((self.views[view].buffer_size as usize).max(len).saturating_add(ALIGNMENT_MAX));
+            }
             self.open_tail(subpartition, &builder);
         }
         *lane = match lane {
@@ -170,6 +178,28 @@ impl State {
             _ => Lane::Open(builder),
         };
         Ok(())
+    }
+
+    /// Puts as much of `piece` as fits into a segment of its own, at the same alignment.
+    pub(in crate::shuffle) fn restore_lane(&mut self, slot: Id<Partition>, index: usize, lane: &mut Lane, piece: &[u8]) -> Result<usize, EmitError> {
+        let start = piece.as_ptr().addr() % ALIGNMENT_MAX;
+        if !lane.between_records().is_some_and(|it| it.position() == 0 && it.spare().bytes().len() > start) {
+            self.renew_lane(slot, index, lane, start + piece.len())?;
+        }
+        let mut spare = lane.between_records().ok_or(EmitError::MidRecord { subpartition: index })?.spare();
+        let len = piece.len().min(spare.bytes().len() - start);
+        spare.bytes_mut()[..start].fill(0);
+        spare.bytes_mut()[start..][..len].copy_from_slice(&piece[..len]);
+        spare.publish(start + len);
+        for id in self.partitions[slot].fed_by(index) {
+            self.pool.store.start_tail_at(&mut self.subpartitions[id].queue, start as u32);
+        }
+        self.seal_lane(slot, index, lane);
+        Ok(len)
+    }
+
+    pub(in crate::shuffle) fn lane_is_alive(&self, slot: Id<Partition>, index: usize) -> bool {
+        self.partitions[slot].fed_by(index).any(|id| self.subpartitions[id].outcome.is_none())
     }
 
     /// Fails once for each failed subpartition of the lane, and always if none is left.
@@ -236,6 +266,7 @@ impl State {
         if let Some(cause) = cause {
             self.fail_partition(slot, cause);
         }
+        self.forget_outgoing(slot);
         for (index, lane) in lanes.iter_mut().enumerate() {
             self.seal_lane(slot, index, lane);
             if let Lane::MidRecord(_) = mem::take(lane) {

@@ -2,6 +2,8 @@
 
 use core::mem;
 
+use super::marks::Marks;
+use super::meters::Stopwatch;
 use super::{Owner, Partition, State, View};
 use crate::memory::{BufferBuilder, BufferConsumer, Id, SegmentQueue, Slice};
 use crate::shuffle::Cause;
@@ -9,7 +11,18 @@ use crate::shuffle::Cause;
 pub(super) struct Subpartition {
     pub(super) partition: Id<Partition>,
     /// A segment joins when it is opened. A sealed one leaves as soon as it has been read.
-    queue: SegmentQueue,
+    pub(super) queue: SegmentQueue,
+    /// How many segments have left the queue.
+    pub(super) segments_read: u32,
+    pub(super) marks: Marks,
+    /// Whether the writer's barrier may still come to overtake something here.
+    pub(super) undecided: bool,
+    /// What it did overtake, until the writer has collected that.
+    pub(super) overtaken: SegmentQueue,
+    /// Records in sealed segments, bytes taken, and time without room.
+    pub(super) records: u64,
+    pub(super) bytes: u64,
+    pub(super) full: Stopwatch,
     /// Whether the writer may still add to the last segment.
     tail_open: bool,
     /// Whether the consumer should read the open segment without waiting for it to fill.
@@ -35,6 +48,13 @@ impl Subpartition {
         Self {
             partition,
             queue: SegmentQueue::default(),
+            segments_read: 0,
+            marks: Marks::default(),
+            undecided: false,
+            overtaken: SegmentQueue::default(),
+            records: 0,
+            bytes: 0,
+            full: Stopwatch::default(),
             tail_open: false,
             flushed: false,
             written: false,
@@ -52,6 +72,10 @@ impl Subpartition {
     /// The segments that the consumer should read now.
     pub(super) fn backlog(&self) -> u32 {
         self.sealed() + u32::from(self.flushed)
+    }
+
+    pub(super) fn has_news(&self) -> bool {
+        self.backlog() > 0 || !self.marks.is_empty()
     }
 
     /// Only the first segment has a cursor to ask.
@@ -79,8 +103,14 @@ impl State {
         }
     }
 
+    pub(super) fn records_in_tail(&self, subpartition: &Subpartition) -> u32 {
+        if subpartition.tail_open { self.pool.store.records_in_tail(&subpartition.queue) } else { 0 }
+    }
+
     pub(super) fn seal_tail(&mut self, id: Id<Subpartition>) {
+        let records = self.records_in_tail(&self.subpartitions[id]);
         let subpartition = &mut self.subpartitions[id];
+        subpartition.records += u64::from(records);
         (subpartition.tail_open, subpartition.flushed) = (false, false);
         self.drop_read_segments(id);
         self.notify_consumer(id);
@@ -97,7 +127,7 @@ impl State {
     /// Whether the consumer has been given everything that there will ever be.
     pub(super) fn is_drained(&self, id: Id<Subpartition>) -> bool {
         let subpartition = &self.subpartitions[id];
-        subpartition.queued() == 0 && self.partitions[subpartition.partition].lanes.is_some()
+        subpartition.queued() == 0 && subpartition.marks.is_empty() && self.partitions[subpartition.partition].lanes.is_some()
     }
 
     /// Takes up to `len_max` bytes of backlog, starting at a multiple of `alignment` in the segment.
@@ -115,8 +145,9 @@ impl State {
             head.accept_flush();
         }
         let slice = self.pool.store.read(&mut subpartition.queue, skip, len_max);
+        let len = slice.as_ref().map_or(0, |slice| slice.bytes().len());
+        subpartition.bytes += len.saturating_sub(skip as usize) as u64;
         if reads_tail {
-            let len = slice.as_ref().map_or(0, |slice| slice.bytes().len());
             subpartition.flushed = len == len_max as usize;
         }
         self.drop_read_segments(id);
@@ -132,11 +163,12 @@ impl State {
         subpartition.outcome = Some(outcome);
         let (slot, view) = (subpartition.partition, subpartition.view.take());
         let queue = mem::take(&mut subpartition.queue);
-        subpartition.flushed = false;
+        (subpartition.flushed, subpartition.marks) = (false, Marks::default());
         if mem::take(&mut subpartition.tail_open) {
             self.pool.store.interrupt_builder(&queue);
         }
         self.release_queue(queue);
+        self.decide(id);
         if let (Some(view), Err(cause)) = (view, outcome) {
             self.fail_view(view, cause);
         }
@@ -163,6 +195,7 @@ impl State {
                 return;
             }
             let read = self.pool.store.pop(&mut subpartition.queue).expect("a sealed segment");
+            subpartition.segments_read = subpartition.segments_read.wrapping_add(1);
             self.release(read.into_segment());
         }
     }

@@ -1,7 +1,8 @@
-//! Periodic flushes, and the deadlines of requests that wait for their partition.
+//! Periodic flushes and debloating, and the deadlines of requests and barriers.
 
 use core::time::Duration;
 
+use super::meters::DEBLOAT_EVERY;
 use super::view::Wait;
 use super::{Partition, State, Waiter};
 use crate::shuffle::{Cause, Flush};
@@ -18,6 +19,11 @@ pub(super) struct Timers {
     last_flush: Instant,
     next_flush: Option<Instant>,
     next_expiry: Option<Instant>,
+    next_barrier: Option<Instant>,
+    next_debloat: Option<Instant>,
+    /// Whether either of the last two has been brought forward since the last tick.
+    moved: bool,
+    pub(super) last_tick: Instant,
 }
 
 impl State {
@@ -32,13 +38,34 @@ impl State {
         self.wakers.wake(Waiter::Driver);
     }
 
+    pub(super) fn start_barrier_timer(&mut self, deadline: Instant) {
+        if self.timers.next_barrier.is_none_or(|next| deadline < next) {
+            (self.timers.next_barrier, self.timers.moved) = (Some(deadline), true);
+            self.wakers.wake(Waiter::Driver);
+        }
+    }
+
+    pub(super) fn start_debloat_timer(&mut self) {
+        self.timers.next_debloat = self.timers.next_debloat.or(Some(self.now() + DEBLOAT_EVERY));
+        self.timers.moved = true;
+        self.wakers.wake(Waiter::Driver);
+    }
+
     /// Whether a timer has been started that the last tick did not know of.
     pub(crate) fn has_new_timer(&self) -> bool {
-        self.timers.new_interval.is_some() || self.timers.new_requests
+        self.timers.new_interval.is_some() || self.timers.new_requests || self.timers.moved
     }
 
     /// Does what is due, and returns when more will be.
     pub(crate) fn tick(&mut self, now: Instant) -> Option<Instant> {
+        (self.timers.last_tick, self.timers.moved) = (now, false);
+        if self.timers.next_barrier.is_some_and(|due| due <= now) {
+            self.timers.next_barrier = self.expire_barriers(now);
+        }
+        if self.timers.next_debloat.is_some_and(|due| due <= now) {
+            let any = self.gates.ids().fold(false, |any, slot| self.debloat(slot, now) | any);
+            self.timers.next_debloat = any.then_some(now + DEBLOAT_EVERY);
+        }
         if let Some(interval) = self.timers.new_interval.take() {
             let first = Some(now.next_multiple(interval));
             self.timers.next_flush = sooner(self.timers.next_flush, first);
@@ -52,7 +79,25 @@ impl State {
         if self.timers.next_expiry.is_some_and(|due| due <= now) {
             self.timers.next_expiry = self.expire_requests(now);
         }
-        sooner(self.timers.next_flush, self.timers.next_expiry)
+        let Timers { next_flush, next_expiry, next_barrier, next_debloat, .. } = self.timers;
+        [next_flush, next_expiry, next_barrier, next_debloat].into_iter().flatten().min()
+    }
+
+    fn expire_barriers(&mut self, now: Instant) -> Option<Instant> {
+        let mut next = None;
+        for slot in self.partitions.ids() {
+            match self.partitions.get(slot).and_then(|it| it.outgoing?.deadline) {
+                Some(deadline) if deadline <= now => self.overtake(slot),
+                later => next = sooner(next, later),
+            }
+        }
+        for slot in self.gates.ids() {
+            match self.gates.get(slot).and_then(|it| it.alignment.deadline) {
+                Some((checkpoint, deadline)) if deadline <= now => self.let_overtake(slot, checkpoint),
+                later => next = sooner(next, later.map(|(_, deadline)| deadline)),
+            }
+        }
+        next
     }
 
     fn flush_due_partitions(&mut self, now: Instant) -> Option<Instant> {

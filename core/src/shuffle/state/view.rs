@@ -2,8 +2,9 @@
 
 use core::time::Duration;
 
+use super::marks::{Kind, Mark};
 use super::subpartition::Taken;
-use super::{Channel, Message, Partition, Peer, State, Subpartition};
+use super::{Channel, MarkOnWire, Message, Partition, Peer, State, Subpartition};
 use crate::memory::{Id, Slice, capacity, hash};
 use crate::shuffle::{Cause, PartitionId};
 use crate::time::Instant;
@@ -11,6 +12,8 @@ use crate::time::Instant;
 pub(crate) struct View {
     consumer: Consumer,
     phase: Phase,
+    /// How far the consumer wants segments filled.
+    pub(super) buffer_size: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -78,6 +81,10 @@ impl View {
         }
     }
 
+    pub(super) fn credit(&self) -> Option<u32> {
+        if let Consumer::Remote(remote) = self.consumer { Some(remote.credit) } else { None }
+    }
+
     fn remote_mut(&mut self) -> &mut RemoteConsumer {
         match &mut self.consumer {
             Consumer::Remote(remote) => remote,
@@ -100,7 +107,7 @@ impl State {
         wait: Duration,
     ) -> Id<View> {
         let phase = Phase::Parked { partition, subpartition, wait: Wait::For(wait) };
-        let id = self.views.insert(View { consumer, phase });
+        let id = self.views.insert(View { consumer, phase, buffer_size: u32::MAX });
         if let Consumer::Remote(remote) = consumer {
             self.remote_view_count += 1;
             self.peers[remote.peer].users += 1;
@@ -146,13 +153,17 @@ impl State {
     pub(super) fn notify_consumer(&mut self, id: Id<Subpartition>) {
         let subpartition = &self.subpartitions[id];
         let Some(view) = subpartition.view else { return };
-        let (has_backlog, drained) = (subpartition.backlog() > 0, self.is_drained(id));
+        let (has_backlog, marks) = (subpartition.backlog() > 0, &subpartition.marks);
+        let (overtakes, needs_no_credit) = (marks.overtakes(), marks.is_due(subpartition.segments_read) || self.is_drained(id));
         match self.views[view] {
-            View { consumer: Consumer::Local(channel), .. } if has_backlog || drained => {
+            View { consumer: Consumer::Local(channel), .. } if has_backlog || needs_no_credit => {
+                if overtakes {
+                    self.mark_urgent(channel);
+                }
                 self.mark_ready(channel);
             }
-            View { consumer: Consumer::Remote(remote), phase: Phase::Reading(_) }
-                if (has_backlog && remote.credit > 0) || drained =>
+            View { consumer: Consumer::Remote(remote), phase: Phase::Reading(_), .. }
+                if (has_backlog && remote.credit > 0) || needs_no_credit =>
             {
                 self.schedule_view(remote.peer, view);
             }
@@ -179,6 +190,15 @@ impl State {
             }
             Phase::Parked { .. } | Phase::Ended(_) => return None,
         };
+        if let Some(Mark { checkpoint, kind, .. }) = self.take_mark(subpartition) {
+            let mark = match kind {
+                Kind::Cancel => MarkOnWire::Cancel,
+                Kind::Barrier(deadline) => MarkOnWire::Barrier(deadline.map(|it| it.since(self.now()))),
+                Kind::Overtaking => MarkOnWire::Overtaking,
+            };
+            self.notify_consumer(subpartition);
+            return Some((Message::Mark { channel, sequence, checkpoint, mark }, None));
+        }
         if self.is_drained(subpartition) {
             self.views[id].phase = Phase::Ended(subpartition);
             return Some((Message::End { channel, sequence }, None));

@@ -1,12 +1,14 @@
 //! The reading end of a set of channels.
 
+mod control;
+
 use core::ops::Range;
 use core::task::{Context, Poll};
 use core::{fmt, mem};
 
-use super::framing::{self, Decoder, Fragment, Oversized, Piece};
-use super::state::{Channel, Gate, Next, Owner, State, Waiter};
-use super::{Cause, ChannelError, Exchange, OpenError, ReadError, Watch};
+use super::framing::{self, Content, Decoder, Fragment, Oversized, Piece, Prefix};
+use super::state::{Channel, Gate, Next, Notice, Notices, Owner, Progress, State, Waiter};
+use super::{Cause, ChannelError, Event, Exchange, OpenError, ReadError, Watch};
 use crate::log::FetchInfo;
 use crate::memory::{Buffer, Id, Slice};
 use crate::text::Detail;
@@ -20,6 +22,16 @@ pub enum Step {
     /// A piece of a record that is larger than a segment, or was written on a node with larger
     /// segments. The piece is in [`InputGate::bytes`].
     Fragment(Fragment),
+    /// An event, which is in [`InputGate::event`].
+    Event,
+    /// Data that an unaligned barrier has overtaken. Save [`InputGate::in_flight`] for the current
+    /// channel, with the checkpoint of the last [`Event::Barrier`]. It is still read as usual.
+    InFlight {
+        /// After those bytes, save this many from the start of the record that is being joined.
+        joined: usize,
+    },
+    /// Every channel has passed the barrier of this checkpoint, and nothing more is to be saved.
+    Saved(u64),
     /// Nothing for now. [`InputGate::poll_ready`] tells when to try again.
     Empty,
     /// Every channel has ended, and none failed.
@@ -36,13 +48,29 @@ struct Current {
     /// The channel's index among the gate's sources.
     number: usize,
     decoder: Decoder,
+    /// How many have been read from the buffer.
+    records: usize,
+    /// `None` for a custom one.
+    event: Option<Event<'static>>,
+    prefix: Prefix,
 }
 
 impl Current {
     fn give_back(&mut self, state: &mut State) {
-        self.piece = 0..0;
-        if let Some(channel) = self.channel.take() {
-            state.finish_slice(channel, self.decoder, mem::take(&mut self.slice));
+        let Self { slice, piece, channel, decoder, records, .. } = mem::take(self);
+        match channel {
+            Some(channel) => state.finish_slice(channel, slice, Progress { decoder, bytes: piece.end, records }),
+            None => state.release_slice(slice),
+        }
+    }
+
+    fn show(&mut self, notice: Notice) -> Step {
+        match notice {
+            Notice::Saved(checkpoint) => Step::Saved(checkpoint),
+            Notice::Event(event) => {
+                self.event = Some(event);
+                Step::Event
+            }
         }
     }
 }
@@ -53,13 +81,15 @@ impl Current {
 /// cancels its channels.
 pub struct InputGate {
     current: Current,
+    /// While there are any, no buffer is in hand.
+    notices: Notices,
     slot: Id<Gate>,
     exchange: Exchange,
 }
 
 impl InputGate {
     pub(super) fn new(exchange: Exchange, slot: Id<Gate>) -> Self {
-        Self { current: Current::default(), slot, exchange }
+        Self { current: Current::default(), notices: Notices::new(), slot, exchange }
     }
 
     /// Moves to the next record or fragment, if one has arrived.
@@ -69,6 +99,7 @@ impl InputGate {
         match framing::read_short(self.current.slice.bytes(), self.current.piece.end) {
             Some(piece) => {
                 self.current.piece = piece;
+                self.current.records += 1;
                 Ok(Step::Record)
             }
             None => self.decode(),
@@ -111,16 +142,10 @@ impl InputGate {
 
     /// Ready when [`try_advance`](Self::try_advance) is worth calling. Gives up the current bytes.
     pub fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let Self { current, slot, exchange } = self;
-        if current.piece.end < current.slice.bytes().len() {
+        if self.current.piece.end < self.current.slice.bytes().len() {
             return Poll::Ready(());
         }
-        let ready =
-            exchange.check_or_wait(Waiter::Handle(Owner::Gate(*slot)), cx.waker(), |state| {
-                current.give_back(state);
-                state.gate_is_ready(*slot).then_some(())
-            });
-        ready.map_or(Poll::Pending, Poll::Ready)
+        self.poll_for(cx, false)
     }
 
     /// Adds the channels of `other` after this gate's, so that one reader waits on both.
@@ -161,7 +186,7 @@ impl InputGate {
 
     /// Moves to the whole of the next buffer, for bytes that are not framed as records.
     pub(super) fn advance_by_buffer(&mut self) -> Result<Step, ReadError> {
-        let step = self.next_buffer()?.unwrap_or(Step::Record);
+        let step = self.next_buffer(false)?.unwrap_or(Step::Record);
         self.current.piece = 0..self.current.slice.bytes().len();
         Ok(step)
     }
@@ -170,50 +195,84 @@ impl InputGate {
         self.exchange.with(|state| state.fetch_info(self.slot))
     }
 
+    fn poll_for(&mut self, cx: &mut Context<'_>, urgent_only: bool) -> Poll<()> {
+        let Self { current, notices, slot, exchange } = self;
+        let ready = exchange.check_or_wait(Waiter::Handle(Owner::Gate(*slot)), cx.waker(), |state| {
+            current.give_back(state);
+            (!notices.is_empty() || state.gate_is_ready(*slot, urgent_only)).then_some(())
+        });
+        ready.map_or(Poll::Pending, Poll::Ready)
+    }
+
     fn decode(&mut self) -> Result<Step, ReadError> {
         let limit = self.exchange.limits().record_size_max;
         loop {
-            let Current { slice, piece, decoder, .. } = &mut self.current;
+            let Current { slice, piece, decoder, records, .. } = &mut self.current;
             match decoder.next(slice.bytes(), piece.end, limit) {
-                Ok(Some(Piece { range, fragment })) => {
+                Ok(Some(Piece { range, content })) => {
                     *piece = range;
-                    return Ok(fragment.map_or(Step::Record, Step::Fragment));
+                    *records += usize::from(match content {
+                        Content::Fragment(fragment) => fragment.is_last() && !fragment.is_event,
+                        _ => matches!(content, Content::Record),
+                    });
+                    match (content.step(), content) {
+                        (Some(step), _) => return Ok(step),
+                        (None, Content::Merged(event)) => self.merge(event),
+                        (None, _) => continue,
+                    }
                 }
-                Ok(None) => {}
+                Ok(None) => piece.end = slice.bytes().len(),
                 Err(Oversized(len)) => self.abandon_channel(Cause::RecordTooLarge { len, limit }),
             }
-            if let Some(step) = self.next_buffer()? {
+            if let Some(step) = self.next_buffer(false)? {
                 return Ok(step);
             }
         }
     }
 
-    /// Swaps the current buffer for the next, or says why there is none.
     #[cold]
-    fn next_buffer(&mut self) -> Result<Option<Step>, ReadError> {
-        let next = self.exchange.with(|state| {
-            self.current.give_back(state);
-            state.next_slice(self.slot)
-        });
-        self.current = Current::default();
-        match next? {
-            Next::Data { channel, number, decoder, slice } => {
-                self.current =
-                    Current { slice, piece: 0..0, channel: Some(channel), number, decoder };
-                Ok(None)
-            }
-            Next::Empty => Ok(Some(Step::Empty)),
-            Next::End => Ok(Some(Step::End)),
-        }
-    }
-
-    fn abandon_channel(&mut self, cause: Cause) {
+    fn merge(&mut self, event: Event<'static>) {
         let Some(channel) = self.current.channel else { return };
         self.exchange.with(|state| {
             self.current.give_back(state);
-            state.settle_channel(channel, Err(cause));
+            state.merge_event(channel, Some(event), &mut self.notices);
         });
-        self.current = Current::default();
+    }
+
+    /// Swaps the current buffer for the next, or says what comes first.
+    #[cold]
+    fn next_buffer(&mut self, urgent_only: bool) -> Result<Option<Step>, ReadError> {
+        let Self { current, notices, slot, exchange } = self;
+        let next = exchange.with(|state| {
+            current.give_back(state);
+            state.next_slice(*slot, urgent_only, notices)
+        });
+        Ok(match next? {
+            Next::Data { channel, number, decoder, slice } => {
+                *current = Current { slice, channel: Some(channel), number, decoder, ..Current::default() };
+                None
+            }
+            Next::InFlight { number, slice } => {
+                *current = Current { piece: 0..slice.bytes().len(), slice, number, ..Current::default() };
+                Some(Step::InFlight { joined: 0 })
+            }
+            Next::HalfRead { number, decoder } => {
+                let (prefix, joined) = decoder.prefix();
+                *current = Current { prefix, number, ..Current::default() };
+                Some(Step::InFlight { joined })
+            }
+            Next::Notice => notices.pop_front().map(|notice| current.show(notice)),
+            Next::Empty => Some(Step::Empty),
+            Next::End => Some(Step::End),
+        })
+    }
+
+    fn abandon_channel(&mut self, cause: Cause) {
+        let number = self.current.number;
+        self.exchange.with(|state| {
+            self.current.give_back(state);
+            state.channel_by_number(self.slot, number).into_iter().for_each(|it| state.settle_channel(it, Err(cause)));
+        });
     }
 }
 

@@ -57,6 +57,8 @@ pub mod log;
 mod shuffle;
 pub mod transport;
 
+pub mod logged;
+
 mod link;
 mod node;
 #[cfg(all(test, not(loom)))]

@@ -114,7 +114,10 @@ pub fn start(region: Region, config: &Config<'_>) -> Result<(Exchange, Driver), 
         return Err(StartError::RegionTooSmall { needed: limits.bytes(), given: region.len() });
     }
     let (shared, links) = region.share(|carver| {
-        (Shared::new(carver, *limits, name, config.incarnation, config.clock), Links::new(carver, limits))
+        (
+            Shared::new(carver, *limits, name, config.incarnation, config.clock),
+            Links::new(carver, limits),
+        )
     });
     let exchange = Exchange::new(shared);
     let settings = Settings {

@@ -9,7 +9,7 @@ use std::{env, fmt, mem};
 use penstock_core::{Config, Limits, Transport};
 
 use crate::gate::JoinSpace;
-use crate::io::{BoxedTransport, Reactor};
+use crate::io::{BoxedTransport, Reactor, clock};
 use crate::log::Catalog;
 use crate::transports::{RDMA_TO_TCP, Transports};
 use crate::{Node, StartError, memory};
@@ -66,7 +66,7 @@ impl NodeBuilder {
         self
     }
 
-    /// The largest record that is written or accepted. 64 MiB by default, and under 4 GiB.
+    /// The largest record that is written or accepted. 64 MiB by default, and under 2 GiB.
     pub fn record_size_max(mut self, bytes: usize) -> Self {
         self.config.limits.record_size_max = saturate(bytes);
         self
@@ -183,6 +183,7 @@ impl NodeBuilder {
 
         let mut config = self.config;
         (config.limits, config.name, config.incarnation) = (limits, &name, incarnation);
+        config.clock = Some(clock::now);
         let region = memory::map(limits.bytes()).map_err(StartError::Os)?;
         let (exchange, driver) = penstock_core::start(region, &config)?;
         transports.attach(exchange.segment_area())?;

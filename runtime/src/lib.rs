@@ -25,6 +25,8 @@
 //! ```
 //!
 //! The [`log`] module has a durable log in Kafka's format, which nodes can serve to each other.
+//! [`Writer::emit_event`] and [`Gate::next_item`] add checkpoints and watermarks, and [`logged`] has
+//! edges whose producer never waits.
 //!
 //! # Ways to wait
 //!
@@ -44,15 +46,19 @@
 //! None is on by default.
 //!
 //! - `gzip`, `snappy`, `lz4` and `zstd` each add that codec for a log's batches.
+//! - `metrics` adds `Node::record_metrics`, which reports through the `metrics` crate.
 //! - `rdma` adds `rdma://`, and links the RDMA libraries. `rdma-mummy` loads them if they are there.
 
 mod aligned;
 mod builder;
 mod error;
 mod gate;
+mod in_flight;
 mod io;
 pub mod log;
+pub mod logged;
 mod memory;
+mod metrics;
 mod node;
 mod transports;
 mod watch;
@@ -61,12 +67,14 @@ mod writer;
 pub use builder::NodeBuilder;
 pub use bytes::Bytes;
 pub use error::{ReadError, SerializeError, StartError};
-pub use gate::{Gate, Record};
+pub use gate::{Gate, Item, Record};
+pub use in_flight::InFlight;
 pub use node::Node;
 pub use penstock_core::{
-    ALIGNMENT_MAX, Attempt, Buffer, Cause, ChannelError, Detail, EDGE_NAME_MAX, EmitError, Flush,
-    GateOptions, Instant, Key, KeyHash, LOCAL, Limits, NODE_NAME_MAX, OpenError, PartitionId,
-    PartitionOptions, PendingRecord, Rescale, Route, Source, Transport, Usage, batch, transport,
+    ALIGNMENT_MAX, Attempt, Barrier, Buffer, Cause, ChannelError, Detail, EDGE_NAME_MAX,
+    EVENT_SIZE_MAX, EmitError, Event, Flush, GateMetrics, GateOptions, InputMetrics, Instant, Key,
+    KeyHash, LOCAL, Limits, NODE_NAME_MAX, OpenError, OutputMetrics, PartitionId, PartitionOptions,
+    PendingRecord, Rescale, Route, Source, Transport, Usage, batch, transport,
 };
 #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
 pub use penstock_rdma as rdma;

@@ -100,7 +100,7 @@ impl Node {
         options: GateOptions,
     ) -> Result<Gate, OpenError> {
         let gate = self.0.exchange.gate(sources, options)?;
-        Ok(Gate::new(gate, sources, self.0.join_space.clone(), self.clone()))
+        Ok(Gate::new(gate, sources, self.clone()))
     }
 
     /// Lets other nodes read `log` by `name`, in place of any log that had that name.
@@ -176,6 +176,14 @@ impl Node {
 
     pub(crate) fn exchange(&self) -> &Exchange {
         &self.0.exchange
+    }
+
+    pub(crate) fn catalog(&self) -> &Catalog {
+        &self.0.catalog
+    }
+
+    pub(crate) fn join_space(&self) -> Arc<JoinSpace> {
+        self.0.join_space.clone()
     }
 
     pub(crate) fn block_on<T>(&self, poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {

@@ -25,12 +25,12 @@ impl Watch {
 
     /// Blocks until there is an outcome.
     pub fn wait(&mut self) -> Result<(), ChannelError> {
-        self.node.block_on(|cx| self.watch.poll(cx))
+        self.node.block_on(|cx| poll(&mut self.watch, cx))
     }
 
     /// The outcome, if there is one. If not, [`Node::poll`] returns when there is.
     pub fn try_wait(&mut self) -> Poll<Result<(), ChannelError>> {
-        with_thread_waker(|cx| self.watch.poll(cx))
+        with_thread_waker(|cx| poll(&mut self.watch, cx))
     }
 }
 
@@ -38,6 +38,10 @@ impl Future for Watch {
     type Output = Result<(), ChannelError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.watch.poll(cx)
+        poll(&mut self.watch, cx)
     }
+}
+
+fn poll(watch: &mut penstock_core::Watch, cx: &mut Context<'_>) -> Poll<Result<(), ChannelError>> {
+    watch.poll(cx).map(|outcome| outcome.inspect_err(|error| tracing::info!("failed: {error}")))
 }

@@ -4,8 +4,8 @@ use super::BatchError::Malformed;
 use super::header::{CHECKED_FROM, LOG_APPEND_TIME};
 use super::record::Cursor;
 use super::{
-    BATCH_SIZE_MAX, BatchError, BatchHeader, Checksum, Codecs, Compression, Marker, NoCodecs,
-    Records, crc32c, legacy,
+    BATCH_SIZE_MAX, BatchError, BatchHeader, Checksum, Codecs, Compression, Marker, Records,
+    crc32c, legacy,
 };
 
 /// A borrowed batch with a valid header and CRC. Its records are checked as they are read.
@@ -81,12 +81,19 @@ impl<'a> Batch<'a> {
         Ok(Records::new(Cursor::new(&self.header, position, base_offset), bytes))
     }
 
+    /// The records, if they can be read in place.
+    pub(crate) fn plain_records(&self) -> Option<Records<'a>> {
+        let cursor = Cursor::new(&self.header, BatchHeader::SIZE, self.header.base_offset());
+        let is_plain = self.header.magic() == 2 && self.header.compression() == Compression::None;
+        is_plain.then(|| Records::new(cursor, self.bytes))
+    }
+
     /// How the batch ends its producer's transaction, if it does.
     pub fn marker(&self) -> Option<Marker> {
         if !self.header.is_control() {
             return None;
         }
-        match *self.records(&mut NoCodecs).ok()?.next()?.ok()?.key? {
+        match *self.plain_records()?.next()?.ok()?.key? {
             [_, _, 0, 0, ..] => Some(Marker::Abort),
             [_, _, 0, 1, ..] => Some(Marker::Commit),
             _ => None,

@@ -179,6 +179,7 @@ pub(super) fn encode_message(message: &Message) -> Head {
                 Start::Offset(offset) => (2, at(offset)),
                 Start::Time(timestamp) => (3, at(timestamp.cast_unsigned())),
                 Start::Resume(position) => (4, position),
+                Start::Acknowledge(position) => (5, position),
             };
             let fetch = Fetch {
                 channel: channel.into(),
@@ -229,7 +230,8 @@ pub(super) fn encode_message(message: &Message) -> Head {
                 MarkOnWire::Cancel => (1, None),
                 MarkOnWire::Overtaking => (2, None),
             };
-            let (channel, sequence, checkpoint) = (channel.into(), sequence.into(), checkpoint.into());
+            let (channel, sequence, checkpoint) =
+                (channel.into(), sequence.into(), checkpoint.into());
             // A wait that is finite must stay so, for only such a barrier may ever overtake.
             let wait_ms = wait.map_or(U32::MAX_VALUE, |wait| millis(wait).min(U32::MAX_VALUE - 1));
             head(kind::MARK, Mark { channel, sequence, checkpoint, kind, wait_ms }.as_bytes(), &[])
@@ -256,6 +258,7 @@ fn decode_message(kind: u8, body: &[u8]) -> Option<Message> {
                 Start::Offset(offset),
                 Start::Time(offset.cast_signed()),
                 Start::Resume(position),
+                Start::Acknowledge(position),
             ];
             let request = FetchRequest {
                 start: *starts.get(usize::from(fetch.start))?,
@@ -303,8 +306,14 @@ fn decode_message(kind: u8, body: &[u8]) -> Option<Message> {
         kind::MARK => {
             let it = Mark::ref_from_bytes(body).ok()?;
             let wait = Some(duration(it.wait_ms)).filter(|&wait| wait < Duration::MAX);
-            let mark = *[MarkOnWire::Barrier(wait), MarkOnWire::Cancel, MarkOnWire::Overtaking].get(usize::from(it.kind))?;
-            Some(Message::Mark { channel: it.channel.get(), sequence: it.sequence.get(), checkpoint: it.checkpoint.get(), mark })
+            let mark = *[MarkOnWire::Barrier(wait), MarkOnWire::Cancel, MarkOnWire::Overtaking]
+                .get(usize::from(it.kind))?;
+            Some(Message::Mark {
+                channel: it.channel.get(),
+                sequence: it.sequence.get(),
+                checkpoint: it.checkpoint.get(),
+                mark,
+            })
         }
         kind::BUFFER_SIZE => count().map(|(channel, size)| Message::BufferSize { channel, size }),
         kind::CREDIT => count().map(|(channel, credit)| Message::Credit { channel, credit }),
@@ -343,6 +352,9 @@ fn failure(kind: u8, channel: u64, cause: Cause) -> Head {
         Cause::OtherLog => (20, [0, 0], None),
         Cause::LogUnreadable(detail) => (21, [0, 0], Some(detail)),
         Cause::Idle => (22, [0, 0], None),
+        Cause::Logged => (23, [0, 0], None),
+        Cause::DiskBudget { bytes } => (24, [bytes, 0], None),
+        Cause::LogUnwritable(detail) => (25, [0, 0], Some(detail)),
     };
     let failure = Failure { channel: channel.into(), code, numbers: numbers.map(U64::new) };
     head(kind, failure.as_bytes(), detail.as_ref().map_or("", Detail::as_str).as_bytes())
@@ -375,6 +387,9 @@ fn decode_failure(body: &[u8]) -> Option<(u64, Cause)> {
         20 => Cause::OtherLog,
         21 => Cause::LogUnreadable(detail),
         22 => Cause::Idle,
+        23 => Cause::Logged,
+        24 => Cause::DiskBudget { bytes: first },
+        25 => Cause::LogUnwritable(detail),
         _ => Cause::Other(detail),
     };
     Some((failure.channel.get(), cause))
@@ -418,7 +433,7 @@ mod tests {
 
     #[test]
     fn every_cause_keeps_its_code() {
-        for code in 0..=22 {
+        for code in 0..=25 {
             let sent = Failure { channel: U64::ZERO, code, numbers: [U64::ZERO; 2] };
             let sent = head(kind::GOODBYE, sent.as_bytes(), &[]);
             assert_eq!(Frame::decode(&sent).unwrap().encode(), sent);

@@ -4,10 +4,9 @@ use core::ops::DerefMut;
 use core::task::{Context, Poll};
 
 use super::Turn;
-use crate::log::{FetchInfo, FetchRequest, FileRange, LogError, Start};
+use crate::log::{FetchInfo, FetchRequest, FileRange, Start};
 use crate::memory::{Carver, Chain, Id, Lookup, Slots, capacity};
 use crate::shuffle::{Cause, LogName, Message, Peer, Violation, channel_digest};
-use crate::text::Detail;
 use crate::time::{Instant, sooner};
 use crate::transport::{Payload, Transport};
 
@@ -161,7 +160,7 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
             self.logs.poll_plan(&mut Context::from_waker(self.waker), log.as_str(), request);
         let is_due = *deadline <= self.now;
         *stage = match planned {
-            Poll::Ready(Err(error)) => Stage::Failed(cause_of(error)),
+            Poll::Ready(Err(error)) => Stage::Failed(error.into()),
             Poll::Ready(Ok(plan)) if is_due || plan.satisfies(request.min_bytes) => {
                 Stage::Planned(plan.info, plan.range)
             }
@@ -205,16 +204,5 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
         let Served { peer, channel, .. } = fetches.slots.remove(id);
         fetches.by_channel.remove(channel_digest(peer, channel), id);
         fetches.chain.remove(&mut self.links.contacts[peer.index()].answering, id);
-    }
-}
-
-fn cause_of(error: LogError) -> Cause {
-    match error {
-        LogError::NoSuchLog => Cause::NoSuchLog,
-        LogError::OutOfRange { start, end } => Cause::OutOfRange { start, end },
-        LogError::Truncated { offset } => Cause::LogTruncated { offset },
-        LogError::OtherLog => Cause::OtherLog,
-        LogError::Damaged(damage) => Cause::LogUnreadable(Detail::new(damage)),
-        other => Cause::LogUnreadable(Detail::new(other)),
     }
 }

@@ -20,6 +20,8 @@ pub enum Start {
     Time(i64),
     /// Where an earlier reader left off. It is an error if what that one read is no longer so.
     Resume(Position),
+    /// At the end, once a [logged edge](crate::logged) has released what is before this position.
+    Acknowledge(Position),
 }
 
 /// One request for bytes of a log.

@@ -148,7 +148,8 @@ impl Ledger {
 
         // Those may be out for any time now, so the overdraft shrinks by as many.
         let overdrawn = core::mem::take(&mut account.overdrawn);
-        (budget.overdrawn, budget.terms.overdraft) = (budget.overdrawn - overdrawn, budget.terms.overdraft - overdrawn);
+        (budget.overdrawn, budget.terms.overdraft) =
+            (budget.overdrawn - overdrawn, budget.terms.overdraft - overdrawn);
         (self.guaranteed, self.borrowed) = (self.guaranteed - overdrawn, self.borrowed + overdrawn);
         self.orphans += overdrawn;
     }
@@ -190,7 +191,9 @@ impl Ledger {
     pub(super) fn overdraw(&mut self, id: AccountId) -> bool {
         let account = &mut self.accounts[id.index()];
         let budget = account.budget.map(|id| &mut self.budgets[id.index()]);
-        let Some(budget) = budget.filter(|it| it.overdrawn < it.terms.overdraft) else { return false };
+        let Some(budget) = budget.filter(|it| it.overdrawn < it.terms.overdraft) else {
+            return false;
+        };
         (budget.overdrawn, account.overdrawn) = (budget.overdrawn + 1, account.overdrawn + 1);
         true
     }
@@ -203,7 +206,8 @@ impl Ledger {
         let account = &mut self.accounts[id.index()];
         let budget = &mut self.budgets[account.budget.expect("an open account").index()];
         let overdrawn = account.overdrawn.min(count);
-        (budget.overdrawn, account.overdrawn) = (budget.overdrawn - overdrawn, account.overdrawn - overdrawn);
+        (budget.overdrawn, account.overdrawn) =
+            (budget.overdrawn - overdrawn, account.overdrawn - overdrawn);
         let count = count - overdrawn;
         let repaid = account.held.saturating_sub(account.guarantee).min(count);
         account.held -= count;

@@ -470,7 +470,8 @@ impl Store {
 
     /// What the queue's segment at `place` has published beyond its cursor, which stays where it is.
     pub(crate) fn peek(&mut self, queue: &SegmentQueue, place: u32) -> Option<Slice> {
-        let mut alone = SegmentQueue { head: Some(self.cursor_at(queue, place)?), tail: NONE, len: 1 };
+        let mut alone =
+            SegmentQueue { head: Some(self.cursor_at(queue, place)?), tail: NONE, len: 1 };
         let slice = self.read(&mut alone, 0, u32::MAX);
         // The queue itself still counts the segment, so this is not the last reference.
         self.release(alone.head?.segment);
@@ -480,7 +481,9 @@ impl Store {
     /// Another queue over the first `count` segments of this one.
     pub(crate) fn share_front(&mut self, queue: &SegmentQueue, count: u32) -> SegmentQueue {
         let mut front = SegmentQueue::default();
-        while let Some(cursor) = (front.len < count).then(|| self.cursor_at(queue, front.len)).flatten() {
+        while let Some(cursor) =
+            (front.len < count).then(|| self.cursor_at(queue, front.len)).flatten()
+        {
             self.push(&mut front, cursor);
         }
         front
@@ -501,9 +504,13 @@ impl Store {
 
     fn cursor_at(&mut self, queue: &SegmentQueue, place: u32) -> Option<BufferConsumer> {
         let head = queue.head.as_ref().filter(|_| place < queue.len)?;
-        let index = (0..place).fold(head.segment.header().index, |at, _| self.entries[at as usize].next);
+        let index =
+            (0..place).fold(head.segment.header().index, |at, _| self.entries[at as usize].next);
         let position = if place == 0 { head.position } else { self.entries[index as usize].start };
-        Some(BufferConsumer { segment: self.retain(&Segment(self.headers.pointer(index))), position })
+        Some(BufferConsumer {
+            segment: self.retain(&Segment(self.headers.pointer(index))),
+            position,
+        })
     }
 
     /// Leaves the builder of the queue's last segment no room, which sends it to its slow path.

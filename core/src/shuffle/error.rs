@@ -1,5 +1,6 @@
 //! What can go wrong with a partition, a gate or one of their channels.
 
+use crate::log::LogError;
 use crate::text::Detail;
 
 /// Why a channel failed. Both of its ends learn the same cause.
@@ -89,6 +90,18 @@ pub enum Cause {
     /// The log is damaged, or its storage has failed.
     #[error("the log cannot be read: {0}")]
     LogUnreadable(Detail),
+    /// The partition is on a logged edge, and was asked for as a pipelined one.
+    #[error("the partition is logged; read it as a logged edge")]
+    Logged,
+    /// A logged edge has as much unacknowledged data as it may.
+    #[error("the disk budget of {bytes} bytes is used up; acknowledge sooner, raise it, or wait")]
+    DiskBudget {
+        /// The budget.
+        bytes: u64,
+    },
+    /// A logged edge could not be appended to.
+    #[error("the log cannot be written: {0}")]
+    LogUnwritable(Detail),
     /// The peer, being of a later version, gave a cause that this one does not know.
     #[error("{0}")]
     Other(Detail),
@@ -217,5 +230,19 @@ impl ReadError {
     pub fn failure(&self) -> ChannelError {
         let (Self::Failed(failure) | Self::Incomplete(failure)) = *self;
         failure
+    }
+}
+
+impl From<LogError> for Cause {
+    /// What the reader of a log is told.
+    fn from(error: LogError) -> Self {
+        match error {
+            LogError::NoSuchLog => Self::NoSuchLog,
+            LogError::OutOfRange { start, end } => Self::OutOfRange { start, end },
+            LogError::Truncated { offset } => Self::LogTruncated { offset },
+            LogError::OtherLog => Self::OtherLog,
+            LogError::Damaged(damage) => Self::LogUnreadable(Detail::new(damage)),
+            other => Self::LogUnreadable(Detail::new(other)),
+        }
     }
 }

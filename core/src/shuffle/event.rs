@@ -71,8 +71,26 @@ const BARRIER: u8 = 7;
 const CANCEL: u8 = 8;
 
 impl<'a> Event<'a> {
+    /// The room that it needs in a subpartition, for [`poll_ready`](super::ResultPartition::poll_ready).
+    pub fn size(&self) -> usize {
+        self.encode(|_, bytes| bytes.len())
+    }
+
+    /// Any event but a custom one, which alone borrows.
+    pub fn without_bytes(self) -> Option<Event<'static>> {
+        Some(match self {
+            Self::Barrier(barrier) => Event::Barrier(barrier),
+            Self::Cancel(checkpoint) => Event::Cancel(checkpoint),
+            Self::Watermark(time) => Event::Watermark(time),
+            Self::Idle => Event::Idle,
+            Self::Active => Event::Active,
+            Self::EndOfData { drain } => Event::EndOfData { drain },
+            Self::Custom(_) => return None,
+        })
+    }
+
     /// Calls `write` with a code for the kind of event, and its bytes.
-    pub fn encode<R>(&self, write: impl FnOnce(u8, &[u8]) -> R) -> R {
+    pub(crate) fn encode<R>(&self, write: impl FnOnce(u8, &[u8]) -> R) -> R {
         match *self {
             Self::Watermark(time) => write(WATERMARK, &time.to_le_bytes()),
             Self::Idle => write(IDLE, &[]),
@@ -85,7 +103,7 @@ impl<'a> Event<'a> {
     }
 
     /// Undoes [`encode`](Self::encode). A barrier comes back aligned.
-    pub fn decode(code: u8, bytes: &'a [u8]) -> Option<Self> {
+    pub(crate) fn decode(code: u8, bytes: &'a [u8]) -> Option<Self> {
         let number = || bytes.try_into().ok().map(u64::from_le_bytes);
         Some(match code {
             WATERMARK => Self::Watermark(number()?.cast_signed()),

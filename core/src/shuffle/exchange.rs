@@ -28,7 +28,13 @@ impl Shared {
         State::table_bytes(limits)
     }
 
-    pub(crate) fn new(carver: &mut Carver, limits: Limits, name: NodeName, seed: u64, clock: Option<fn() -> Instant>) -> Self {
+    pub(crate) fn new(
+        carver: &mut Carver,
+        limits: Limits,
+        name: NodeName,
+        seed: u64,
+        clock: Option<fn() -> Instant>,
+    ) -> Self {
         Self { state: Lock::new(State::new(carver, limits, clock)), limits, name, seed }
     }
 

@@ -219,7 +219,9 @@ impl Decoder {
         }
         let (record_len, len_max) = match self.event_code() {
             None => (self.len, len_max),
-            Some(code) => (self.len & 0xff_ffff, if code == CUSTOM { EVENT_SIZE_MAX as u32 } else { 8 }),
+            Some(code) => {
+                (self.len & 0xff_ffff, if code == CUSTOM { EVENT_SIZE_MAX as u32 } else { 8 })
+            }
         };
         if record_len > len_max {
             return Err(Oversized(record_len));
@@ -239,7 +241,9 @@ impl Decoder {
         let content = match self.event_code() {
             None if len == record_len => Content::Record,
             Some(CUSTOM) if len == record_len => Content::Custom,
-            code @ (None | Some(CUSTOM)) => Content::Fragment(Fragment { offset, len, record_len, is_event: code.is_some() }),
+            code @ (None | Some(CUSTOM)) => {
+                Content::Fragment(Fragment { offset, len, record_len, is_event: code.is_some() })
+            }
             Some(code) => self.gather(code, offset, &bytes[range.clone()]),
         };
         Ok(Some(Piece { range, content }))
@@ -248,13 +252,11 @@ impl Decoder {
     #[cold]
     fn gather(&mut self, code: u8, offset: usize, bytes: &[u8]) -> Content {
         self.gathered[offset..][..bytes.len()].copy_from_slice(bytes);
-        Content::Merged(match Event::decode(code, &self.gathered[..offset + bytes.len()]).filter(|_| !self.in_record) {
-            Some(Event::Watermark(time)) => Event::Watermark(time),
-            Some(Event::Idle) => Event::Idle,
-            Some(Event::Active) => Event::Active,
-            Some(Event::EndOfData { drain }) => Event::EndOfData { drain },
-            _ => return Content::Nothing,
-        })
+        let event = Event::decode(code, &self.gathered[..offset + bytes.len()]);
+        event
+            .filter(|_| !self.in_record)
+            .and_then(Event::without_bytes)
+            .map_or(Content::Nothing, Content::Merged)
     }
 }
 
@@ -289,7 +291,8 @@ mod tests {
                 let short = read_short(buffer, position).filter(|_| decoder.is_between_records());
                 let Some(piece) = decoder.next(buffer, position, 1000).unwrap() else { break };
                 assert!(short.is_none_or(|range| range == piece.range));
-                let fragment = if let Content::Fragment(it) = piece.content { Some(it) } else { None };
+                let fragment =
+                    if let Content::Fragment(it) = piece.content { Some(it) } else { None };
                 assert_eq!(fragment.map_or(0, |fragment| fragment.offset), joined.len());
                 position = piece.range.end;
                 assert!(decoder.is_between_records() || position == buffer.len());

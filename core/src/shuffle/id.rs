@@ -91,6 +91,11 @@ impl PartitionId {
         self.producer
     }
 
+    /// The job and the attempt.
+    pub fn run(&self) -> Attempt {
+        self.attempt
+    }
+
     pub(crate) fn digest(&self) -> u32 {
         let Attempt { job, number } = self.attempt;
         let producer = self.producer.to_le_bytes();

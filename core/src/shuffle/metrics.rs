@@ -69,12 +69,14 @@ pub struct GateMetrics {
 impl Exchange {
     /// Each subpartition that is open, as it is when the iterator comes to it.
     pub fn outputs(&self) -> impl Iterator<Item = OutputMetrics> {
-        (0..self.limits().subpartitions).filter_map(|index| self.with(|state| state.output_metrics(index)))
+        (0..self.limits().subpartitions)
+            .filter_map(|index| self.with(|state| state.output_metrics(index)))
     }
 
     /// Each channel of each gate, likewise.
     pub fn inputs(&self) -> impl Iterator<Item = InputMetrics> {
-        (0..self.limits().channels).filter_map(|index| self.with(|state| state.input_metrics(index)))
+        (0..self.limits().channels)
+            .filter_map(|index| self.with(|state| state.input_metrics(index)))
     }
 
     /// Each gate, likewise.

@@ -35,13 +35,22 @@ pub struct PartitionOptions {
     pub(crate) cap: u32,
     pub(crate) floating: Option<u32>,
     pub(crate) overdraft: u32,
+    pub(crate) barriers_in_stream: bool,
 }
 
 impl PartitionOptions {
     /// The defaults.
     pub const fn new() -> Self {
         let flush = Flush::Every(Duration::from_millis(100));
-        Self { flush, alignment: 1, guarantee: 1, cap: 64, floating: None, overdraft: 0 }
+        Self {
+            flush,
+            alignment: 1,
+            guarantee: 1,
+            cap: 64,
+            floating: None,
+            overdraft: 0,
+            barriers_in_stream: false,
+        }
     }
 
     /// When to flush. Every 100 ms by default.
@@ -75,6 +84,12 @@ impl PartitionOptions {
     /// whether it is available before each input can finish its output for it. None by default.
     pub const fn overdraft(self, overdraft: u32) -> Self {
         Self { overdraft, ..self }
+    }
+
+    /// Writes barriers and cancel markers as it does other events. They then wait for room and
+    /// never overtake, but none is displaced by a later one, however far behind the consumer is.
+    pub const fn barriers_in_stream(self) -> Self {
+        Self { barriers_in_stream: true, ..self }
     }
 
     pub(crate) fn check(&self) -> Result<(), OpenError> {
@@ -114,7 +129,13 @@ impl GateOptions {
     /// The defaults.
     pub const fn new() -> Self {
         let partition_timeout = Duration::from_secs(60);
-        Self { exclusive: 2, floating: 64, partition_timeout, manual_acknowledgement: false, debloat_target: None }
+        Self {
+            exclusive: 2,
+            floating: 64,
+            partition_timeout,
+            manual_acknowledgement: false,
+            debloat_target: None,
+        }
     }
 
     /// Segments that are set aside for each remote channel. At least 1; 2 by default.
@@ -143,6 +164,11 @@ impl GateOptions {
     /// about `target`, down to 256 bytes each. A union goes by its first gate's target.
     pub const fn debloat(self, target: Duration) -> Self {
         Self { debloat_target: Some(target), ..self }
+    }
+
+    /// What [`partition_timeout`](Self::partition_timeout) has set.
+    pub const fn partition_wait(&self) -> Duration {
+        self.partition_timeout
     }
 
     pub(crate) fn check(&self) -> Result<(), OpenError> {

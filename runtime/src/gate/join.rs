@@ -1,5 +1,6 @@
 //! Joining records that arrive in fragments, under a ceiling for the whole node.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fs::File;
@@ -92,6 +93,19 @@ impl Joiner {
                 record.freeze()
             }
         }))
+    }
+
+    /// The first `len` bytes of the channel's unfinished record.
+    pub(super) fn so_far(&mut self, channel: usize, len: usize) -> io::Result<Cow<'_, [u8]>> {
+        Ok(match self.partials.get_mut(&channel).ok_or(io::ErrorKind::NotFound)? {
+            Partial::Heap { record, .. } => Cow::Borrowed(&record[..len]),
+            Partial::File(file) => {
+                let mut start = vec![0; len];
+                file.flush()?;
+                file.get_ref().read_exact_at(&mut start, 0)?;
+                start.into()
+            }
+        })
     }
 
     pub(super) fn forget(&mut self, channel: usize) {

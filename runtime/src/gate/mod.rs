@@ -1,33 +1,46 @@
 //! Blocking, async and non-blocking covers over an input gate, which yield whole records.
 
+mod events;
+mod find;
 mod join;
 mod record;
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::future::poll_fn;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
+pub use events::Item;
+use find::{Found, Wanted};
 pub(crate) use join::JoinSpace;
 use join::Joiner;
-use penstock_core::{ChannelError, InputGate, OpenError, PartitionId, Source, Step};
+use penstock_core::{Cause, ChannelError, InputGate, OpenError, PartitionId, Source, Step};
 pub use record::Record;
 
 use crate::error::ReadFailure;
-use crate::io::with_thread_waker;
-use crate::{Node, ReadError, Watch};
+use crate::log::Position;
+use crate::logged::{Feeder, LoggedSource};
+use crate::{InFlight, Node, ReadError, Watch};
 
 /// Reads records from any number of local and remote channels, a buffer from each in turn.
 ///
 /// Each channel's records come in the order they were written. `None` is the end of all of them;
 /// a channel that was cut is an error instead. Dropping the gate before the end cancels its channels.
+///
+/// The calls that yield records skip events. [`next_item`](Self::next_item) yields both.
 pub struct Gate {
     input: InputGate,
     joiner: Joiner,
     /// The current record, if it came in fragments.
     joined: Bytes,
+    /// Saved pieces that are still to be read, with their channels.
+    restored: VecDeque<(usize, Bytes)>,
+    /// What the last barrier has overtaken, and the last checkpoint for which that was complete.
+    in_flight: InFlight,
+    saved: u64,
+    feeders: Vec<Feeder>,
     sources: Vec<Origin>,
     gates: usize,
     copied: AtomicU64,
@@ -38,40 +51,61 @@ struct Origin {
     node: String,
     partition: PartitionId,
     gate: usize,
+    /// Its feeder, and its index there.
+    logged: Option<(usize, usize)>,
 }
-
-/// Where the next record is.
-#[derive(Clone, Copy)]
-enum Found {
-    InSegment,
-    Joined,
-    End,
-}
-
-type Advance = Result<Step, penstock_core::ReadError>;
 
 impl Gate {
-    pub(crate) fn new(
-        input: InputGate,
-        sources: &[Source<'_>],
-        space: Arc<JoinSpace>,
-        node: Node,
-    ) -> Self {
+    pub(crate) fn new(input: InputGate, sources: &[Source<'_>], node: Node) -> Self {
         let origin = |source: &Source<'_>| Origin {
             node: source.node.into(),
             partition: source.partition,
             gate: 0,
+            logged: None,
         };
-        let sources = sources.iter().map(origin).collect();
         Self {
             input,
-            joiner: Joiner::new(space),
+            joiner: Joiner::new(node.join_space()),
             joined: Bytes::new(),
-            sources,
+            restored: VecDeque::new(),
+            in_flight: InFlight::default(),
+            saved: 0,
+            feeders: Vec::new(),
+            sources: sources.iter().map(origin).collect(),
             gates: 1,
             copied: 0.into(),
             node,
         }
+    }
+
+    pub(crate) fn logged(
+        input: InputGate,
+        sources: &[LoggedSource<'_>],
+        feeder: Feeder,
+        node: Node,
+    ) -> Self {
+        let origin = |(index, source): (usize, &LoggedSource<'_>)| Origin {
+            node: source.node.into(),
+            partition: source.partition,
+            gate: 0,
+            logged: Some((0, index)),
+        };
+        let sources = sources.iter().enumerate().map(origin).collect();
+        Self { sources, feeders: vec![feeder], ..Self::new(input, &[], node) }
+    }
+
+    pub(crate) fn unmerged(mut self) -> Self {
+        self.input.leave_events_unmerged();
+        self
+    }
+
+    /// The channel of the last record or unmerged event.
+    pub(crate) fn channel(&self) -> usize {
+        self.input.channel()
+    }
+
+    pub(crate) fn fail_with(self, cause: Cause) {
+        self.input.fail_with(cause);
     }
 
     /// The next record, waiting for one if need be.
@@ -79,24 +113,20 @@ impl Gate {
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>, ReadError> {
         match self.input.try_advance() {
             Ok(Step::Record) => Ok(self.record(Found::InSegment)),
-            step => self.wait_after(&step).map(|found| self.record(found)),
+            step => self.wait_after(&step, Wanted::Records).map(|found| self.record(found)),
         }
     }
 
     /// As [`next_record`](Self::next_record), for async code. Cancelling it loses nothing.
     pub async fn next_record_async(&mut self) -> Result<Option<Record<'_>>, ReadError> {
-        let found = poll_fn(|cx| self.poll_find(cx, None)).await?;
+        let found = poll_fn(|cx| self.poll_find(cx, None, Wanted::Records)).await?;
         Ok(self.record(found))
     }
 
     /// The next record, if one has arrived. If not, [`Node::poll`] returns when one may have.
     #[inline(always)]
     pub fn try_next_record(&mut self) -> Result<Poll<Option<Record<'_>>>, ReadError> {
-        let found = match self.input.try_advance() {
-            Ok(Step::Record) => Poll::Ready(Found::InSegment),
-            step => with_thread_waker(|cx| self.poll_find(cx, Some(step)))?,
-        };
-        Ok(found.map(|found| self.record(found)))
+        Ok(self.try_find(Wanted::Records)?.map(|found| self.record(found)))
     }
 
     /// The next record, for a future or stream that is written by hand.
@@ -104,7 +134,7 @@ impl Gate {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<Record<'_>>, ReadError>> {
-        self.poll_find(cx, None).map_ok(|found| self.record(found))
+        self.poll_find(cx, None, Wanted::Records).map_ok(|found| self.record(found))
     }
 
     /// Adds the channels of `other` after this gate's, so that one reader waits on both.
@@ -126,10 +156,23 @@ impl Gate {
     /// ```
     pub fn union(mut self, other: Self) -> Result<Self, OpenError> {
         self.input = self.input.union(other.input)?;
-        let renumber = |origin: Origin| Origin { gate: self.gates + origin.gate, ..origin };
+        let renumber = |origin: Origin| Origin {
+            gate: self.gates + origin.gate,
+            logged: origin.logged.map(|(feeder, index)| (self.feeders.len() + feeder, index)),
+            ..origin
+        };
         self.sources.extend(other.sources.into_iter().map(renumber));
         self.gates += other.gates;
+        self.feeders.extend(other.feeders);
+        self.input.stop_at_next_buffer();
         Ok(self)
+    }
+
+    /// Where a channel of a [logged edge](crate::logged) is: after the last record or event that
+    /// was yielded from it. `None` for any other channel.
+    pub fn position(&self, channel: usize) -> Option<Position> {
+        let (feeder, index) = self.sources.get(channel)?.logged?;
+        Some(self.feeders[feeder].position(index, self.input.items_read(channel)?))
     }
 
     /// Tells the producer of each channel that has ended that its records are safe. Needed only
@@ -163,50 +206,7 @@ impl Gate {
         match found {
             Found::InSegment => Some(Record { bytes: self.input.bytes(), gate: self }),
             Found::Joined => Some(Record { bytes: &self.joined, gate: self }),
-            Found::End => None,
-        }
-    }
-
-    #[cold]
-    fn wait_after(&mut self, step: &Advance) -> Result<Found, ReadError> {
-        let mut step = Some(*step);
-        self.node.clone().block_on(|cx| self.poll_find(cx, step.take()))
-    }
-
-    /// Goes on from the `first` step, if one has been taken already.
-    fn poll_find(
-        &mut self,
-        cx: &mut Context<'_>,
-        mut first: Option<Advance>,
-    ) -> Poll<Result<Found, ReadError>> {
-        self.joined = Bytes::new();
-        loop {
-            match first.take().unwrap_or_else(|| self.input.try_advance()) {
-                Ok(Step::Record) => return Poll::Ready(Ok(Found::InSegment)),
-                Ok(Step::Fragment(fragment)) => {
-                    match self.joiner.push(self.input.channel(), fragment, self.input.bytes()) {
-                        Ok(None) => {}
-                        Ok(Some(record)) => {
-                            self.joined = record;
-                            return Poll::Ready(Ok(Found::Joined));
-                        }
-                        Err(error) => self
-                            .input
-                            .fail_channel(format_args!("cannot spill a record to a file: {error}")),
-                    }
-                }
-                Ok(Step::End) => {
-                    // The acknowledgements must leave even if nobody polls the node again.
-                    self.node.push();
-                    return Poll::Ready(Ok(Found::End));
-                }
-                Ok(_) => ready!(self.input.poll_ready(cx)),
-                Err(error) => {
-                    let is_final = matches!(error, penstock_core::ReadError::Incomplete(_));
-                    self.joiner.forget(error.failure().channel);
-                    return Poll::Ready(Err(self.explain(error.failure(), is_final)));
-                }
-            }
+            _ => None,
         }
     }
 
@@ -216,13 +216,17 @@ impl Gate {
         is_final: bool,
     ) -> ReadError {
         let Origin { node, partition, .. } = &self.sources[channel];
-        ReadError(Box::new(ReadFailure {
+        let error = ReadError(Box::new(ReadFailure {
             channel,
             node: node.clone(),
             partition: *partition,
             cause,
             is_final,
-        }))
+        }));
+        if !is_final {
+            tracing::info!("failed {error}");
+        }
+        error
     }
 }
 

@@ -5,6 +5,7 @@
 //! node's own thread, the *keeper*, sits only when no such guest has been seen for a moment.
 
 mod bell;
+pub(crate) mod clock;
 mod parker;
 mod reactor;
 mod seat;

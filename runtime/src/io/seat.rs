@@ -10,8 +10,8 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Token};
 use penstock_core::Driver;
 
-use super::BoxedTransport;
 use super::bell::Bell;
+use super::{BoxedTransport, clock};
 use crate::log::{Catalog, Serving};
 
 /// How long a closing node waits for its peers to hear of it.
@@ -25,7 +25,6 @@ pub(super) struct Seat {
     events: Events,
     pub(super) bell: Arc<Bell>,
     bell_waker: Waker,
-    origin: Instant,
     /// When the next turn is due, if nothing else happens.
     pub(super) deadline: Option<Instant>,
     linger_until: Option<Instant>,
@@ -49,7 +48,6 @@ impl Seat {
             poll,
             bell_waker: bell.clone().into(),
             bell,
-            origin: Instant::now(),
             deadline: None,
             linger_until: None,
         })
@@ -75,11 +73,9 @@ impl Seat {
             self.linger_until = Some(now + LINGER);
             driver.close();
         }
-        let origin = penstock_core::Instant::ORIGIN;
         let mut cx = Context::from_waker(&self.bell_waker);
-        let next =
-            driver.poll_serving(&mut cx, origin + (now - self.origin), transports, &mut self.logs);
-        let next = next.and_then(|next| self.origin.checked_add(next.since(origin)));
+        let next = driver.poll_serving(&mut cx, clock::to_core(now), transports, &mut self.logs);
+        let next = next.and_then(clock::from_core);
         self.deadline = next.into_iter().chain(self.linger_until).min();
         if self.linger_until.is_some_and(|until| until <= now || driver.connections() == 0) {
             self.stop();

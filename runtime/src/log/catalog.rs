@@ -4,16 +4,24 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker, ready};
 
 use penstock_core::log::Logs;
 
-use super::{Error, FetchPlan, FetchRequest, LogError, ReadOnlyLog, StorageError};
+use super::{Error, FetchPlan, FetchRequest, LogError, ReadOnlyLog, Start, StorageError};
 use crate::io::lock;
+use crate::logged;
 
 pub(crate) struct Catalog {
-    logs: Mutex<HashMap<String, ReadOnlyLog>>,
+    logs: Mutex<HashMap<String, Served>>,
     root: Option<PathBuf>,
+}
+
+#[derive(Clone)]
+struct Served {
+    log: ReadOnlyLog,
+    /// The logged partition that it belongs to, and its index there.
+    edge: Option<(Arc<logged::Logs>, usize)>,
 }
 
 impl Catalog {
@@ -22,13 +30,38 @@ impl Catalog {
     }
 
     pub(crate) fn set(&self, name: &str, log: Option<ReadOnlyLog>) {
-        let _replaced = match log {
-            Some(log) => lock(&self.logs).insert(name.to_owned(), log),
+        let replaced = match log {
+            Some(log) => lock(&self.logs).insert(name.to_owned(), Served { log, edge: None }),
             None => lock(&self.logs).remove(name),
         };
+        // Fetches that wait at its end must learn that it is gone.
+        replaced.into_iter().for_each(|served| served.log.wake_readers());
     }
 
-    fn find(&self, name: &str) -> Result<ReadOnlyLog, LogError> {
+    pub(crate) fn set_logged(
+        &self,
+        name: &str,
+        log: ReadOnlyLog,
+        edge: (Arc<logged::Logs>, usize),
+    ) {
+        let _replaced = lock(&self.logs).insert(name.to_owned(), Served { log, edge: Some(edge) });
+    }
+
+    pub(super) fn poll_plan(
+        &self,
+        cx: &mut Context<'_>,
+        name: &str,
+        request: &FetchRequest,
+    ) -> Poll<Result<FetchPlan, LogError>> {
+        let (Served { log, edge }, mut request) = (self.find(name)?, *request);
+        if let (Start::Acknowledge(position), Some((logs, index))) = (request.start, edge) {
+            ready!(logs.poll_release(cx, index, position))?;
+            request.start = Start::End;
+        }
+        log.poll_plan(cx, &request)
+    }
+
+    fn find(&self, name: &str) -> Result<Served, LogError> {
         if let Some(log) = lock(&self.logs).get(name) {
             return Ok(log.clone());
         }
@@ -39,7 +72,7 @@ impl Catalog {
                 Error::Io { error, .. } => StorageError::new(error).into(),
                 other => other.log_error().unwrap_or(LogError::NoSuchLog),
             })?;
-        Ok(lock(&self.logs).entry(name.to_owned()).or_insert(log).clone())
+        Ok(lock(&self.logs).entry(name.to_owned()).or_insert(Served { log, edge: None }).clone())
     }
 }
 
@@ -87,7 +120,7 @@ impl Logs for Serving {
         request: &FetchRequest,
     ) -> Poll<Result<FetchPlan, LogError>> {
         let waker = Waker::from(self.news.clone());
-        self.catalog.find(log)?.poll_plan(&mut Context::from_waker(&waker), request)
+        self.catalog.poll_plan(&mut Context::from_waker(&waker), log, request)
     }
 
     fn take_changed(&mut self) -> bool {

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use penstock_core::log::LogError;
-use penstock_core::{Cause, OpenError};
+use penstock_core::{Cause, Detail, OpenError};
 
 /// Why a log could not be opened, written or read.
 #[derive(Debug, thiserror::Error)]
@@ -43,8 +43,8 @@ pub enum Error {
         /// What happened.
         cause: Box<Cause>,
     },
-    /// The node has no room for a fetch.
-    #[error("cannot start a fetch: {0}")]
+    /// The node has no room for a fetch or a logged partition, or refuses its name.
+    #[error(transparent)]
     Open(#[from] OpenError),
 }
 
@@ -55,11 +55,21 @@ impl Error {
         Some(**error)
     }
 
-    pub(super) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
+    /// The same, as the failure of a channel.
+    pub(crate) fn cause(&self) -> Cause {
+        match self {
+            Self::Log { error, .. } => (**error).into(),
+            Self::Fetch { cause, .. } => **cause,
+            Self::Open(OpenError::NodeClosed) => Cause::NodeClosed,
+            other => Cause::LogUnreadable(Detail::new(other)),
+        }
+    }
+
+    pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |error| Self::Io { path: path.into(), error }
     }
 
-    pub(super) fn of(log: impl std::fmt::Display, error: impl Into<LogError>) -> Self {
+    pub(crate) fn of(log: impl std::fmt::Display, error: impl Into<LogError>) -> Self {
         Self::Log { log: log.to_string(), error: Box::new(error.into()) }
     }
 

@@ -35,14 +35,17 @@ mod writer;
 pub(crate) use catalog::{Catalog, Serving};
 pub use codecs::StandardCodecs;
 pub use error::Error;
+pub(crate) use files::{Directory, WriterLock};
 pub use penstock_core::log::{
     Damage, Extent, Fault, FetchInfo, FetchPlan, FetchRequest, File, FileKind, FileName, FileRange,
     LogError, Loss, Position, ReadAt, Recovered, Start, StorageError, Verified,
 };
 pub use read_only::{ReadOnlyLog, SegmentInfo};
-pub(crate) use reader::Origin;
+pub(crate) use reader::{Entry, Feed, Origin};
 pub use reader::{ReadOptions, Reader};
+pub(crate) use ticker::wake_soon;
 pub use writer::{Durability, Log, LogBuilder, Producer, ProducerOptions};
+pub(crate) use writer::{Encoder, SCAN_BYTES, now, open_bare};
 
 /// Holds any batch. Only the pages that are used cost memory.
 fn batch_buffer() -> Vec<u8> {

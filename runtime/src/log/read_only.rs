@@ -74,7 +74,7 @@ impl ReadOnlyLog {
         Ok(Self::new(Arc::new(directory), extent, false))
     }
 
-    pub(super) fn new(directory: Arc<Directory>, extent: Extent, published: bool) -> Self {
+    pub(crate) fn new(directory: Arc<Directory>, extent: Extent, published: bool) -> Self {
         let state = State { extent, truncating: false, waiters: Waiters::default(), stamp: None };
         Self(Arc::new(Shared { directory, published, state: Mutex::new(state) }))
     }
@@ -161,18 +161,18 @@ impl ReadOnlyLog {
     }
 
     /// Shows readers how far the log reaches now, or that it is being truncated.
-    pub(super) fn show(&self, extent: &Extent, truncating: bool) {
+    pub(crate) fn show(&self, extent: &Extent, truncating: bool) {
         let mut state = lock(&self.0.state);
         (state.extent, state.truncating) = (*extent, truncating);
     }
 
     /// Call this with no lock held.
-    pub(super) fn wake_readers(&self) {
+    pub(crate) fn wake_readers(&self) {
         let waiters = mem::take(&mut lock(&self.0.state).waiters);
         waiters.wake();
     }
 
-    pub(super) fn explain(&self, error: impl Into<LogError>) -> Error {
+    pub(crate) fn explain(&self, error: impl Into<LogError>) -> Error {
         Error::of(self.path().display(), error)
     }
 

@@ -12,7 +12,7 @@ const TICK: Duration = Duration::from_millis(20);
 /// `None` while no thread is ticking.
 static WAITERS: Mutex<Option<Waiters>> = Mutex::new(None);
 
-pub(super) fn wake_soon(waker: &Waker) {
+pub(crate) fn wake_soon(waker: &Waker) {
     let mut waiters = lock(&WAITERS);
     if waiters.is_none() && thread::Builder::new().name("penstock-tick".into()).spawn(tick).is_err()
     {

@@ -1,11 +1,14 @@
 //! Blocking, async and non-blocking covers over a result partition.
 
+mod events;
+mod output;
 mod serializer;
 
 use std::fmt;
 use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 
+use output::Output;
 use penstock_core::{ChannelError, EmitError, Key, PendingRecord, ResultPartition, Route};
 pub use serializer::Serializer;
 
@@ -19,7 +22,7 @@ use crate::{Node, Watch};
 /// An `_async` call that is cancelled has written nothing, if the record fits a segment. If a larger
 /// record was part-way, its channel fails.
 pub struct Writer {
-    partition: ResultPartition,
+    output: Output,
     /// Takes over from a segment that a serializer has outgrown.
     scratch: Vec<u8>,
     node: Node,
@@ -31,7 +34,7 @@ fn needs_waiting(error: &EmitError) -> bool {
 }
 
 fn poll_write(
-    partition: &mut ResultPartition,
+    partition: &mut Output,
     cx: &mut Context<'_>,
     pending: &mut PendingRecord,
     record: &[u8],
@@ -47,7 +50,11 @@ fn poll_write(
 
 impl Writer {
     pub(crate) fn new(partition: ResultPartition, node: Node) -> Self {
-        Self { partition, scratch: Vec::with_capacity(node.limits().segment_size as usize), node }
+        Self {
+            output: Output::new(partition),
+            scratch: Vec::with_capacity(node.limits().segment_size as usize),
+            node,
+        }
     }
 
     /// Writes `record` where the route says, waiting for room if there is none.
@@ -67,7 +74,7 @@ impl Writer {
     /// Writes `record` to `subpartition`, whatever the route.
     #[inline]
     pub fn emit_to(&mut self, subpartition: usize, record: &[u8]) -> Result<(), EmitError> {
-        match self.partition.try_emit_to(subpartition, record) {
+        match self.output.try_emit_to(subpartition, record) {
             Ok(()) => Ok(()),
             Err(error) => self.emit_after(&error, subpartition, record),
         }
@@ -93,8 +100,8 @@ impl Writer {
         if self.spans_segments(len)? {
             return self.emit_to(subpartition, &filled(len, fill));
         }
-        self.node.block_on(|cx| self.partition.poll_ready(cx, subpartition, len))?;
-        self.partition.try_emit_with(subpartition, len, fill)
+        self.node.block_on(|cx| self.output.poll_ready(cx, subpartition, len))?;
+        self.output.try_emit_with(subpartition, len, fill)
     }
 
     /// As [`emit`](Self::emit), for async code.
@@ -119,10 +126,10 @@ impl Writer {
         subpartition: usize,
         record: &[u8],
     ) -> Result<(), EmitError> {
-        match self.partition.try_emit_to(subpartition, record) {
+        match self.output.try_emit_to(subpartition, record) {
             Err(error) if needs_waiting(&error) => {
                 let mut pending = PendingRecord::new(subpartition, record.len());
-                poll_fn(|cx| poll_write(&mut self.partition, cx, &mut pending, record)).await
+                poll_fn(|cx| poll_write(&mut self.output, cx, &mut pending, record)).await
             }
             result => result,
         }
@@ -138,8 +145,8 @@ impl Writer {
         if self.spans_segments(len)? {
             return self.emit_to_async(subpartition, &filled(len, fill)).await;
         }
-        poll_fn(|cx| self.partition.poll_ready(cx, subpartition, len)).await?;
-        self.partition.try_emit_with(subpartition, len, fill)
+        poll_fn(|cx| self.output.poll_ready(cx, subpartition, len)).await?;
+        self.output.try_emit_with(subpartition, len, fill)
     }
 
     /// As [`emit`](Self::emit), but with no room it writes nothing and returns [`EmitError::Full`].
@@ -185,27 +192,27 @@ impl Writer {
         subpartition: usize,
         len: usize,
     ) -> Poll<Result<(), EmitError>> {
-        self.partition.poll_ready(cx, subpartition, len)
+        self.output.poll_ready(cx, subpartition, len)
     }
 
     /// Picks the subpartition for the next record, for the calls that take one.
     /// Only a custom route looks at `record`.
     #[inline]
     pub fn select(&mut self, record: &[u8]) -> Result<usize, EmitError> {
-        self.partition.select(record)
+        self.output.select(record)
     }
 
     /// Picks the subpartition for the next record, which has this key.
     #[inline]
     pub fn select_keyed(&mut self, key: impl Key) -> usize {
-        self.partition.select_keyed(key)
+        self.output.select_keyed(key)
     }
 
     /// Sends what has been written so far on its way, without waiting for it to arrive.
     ///
     /// Fails if any subpartition has, after flushing the others.
     pub fn flush(&mut self) -> Result<(), ChannelError> {
-        let flushed = self.partition.flush();
+        let flushed = self.output.flush();
         self.node.push();
         flushed
     }
@@ -215,25 +222,25 @@ impl Writer {
     ///
     /// Fails if any subpartition has, after ending the others.
     pub fn finish(self) -> Result<Watch, ChannelError> {
-        let finished = self.partition.finish();
+        let finished = self.output.partition.finish();
         self.node.push();
         Ok(Watch::new(finished?, self.node))
     }
 
     /// Fails every subpartition, and tells the consumers why.
     pub fn fail(self, reason: impl fmt::Display) {
-        self.partition.fail(reason);
+        self.output.partition.fail(reason);
         self.node.push();
     }
 
     /// A way to learn of a failure while the writer is busy or quiet. There is one at a time.
     pub fn watch(&self) -> Option<Watch> {
-        Some(Watch::new(self.partition.watch()?, self.node.clone()))
+        Some(Watch::new(self.output.watch()?, self.node.clone()))
     }
 
     /// The route that the writer was opened with.
     pub fn route(&self) -> &Route {
-        self.partition.route()
+        self.output.route()
     }
 
     #[cold]
@@ -244,10 +251,11 @@ impl Writer {
         record: &[u8],
     ) -> Result<(), EmitError> {
         if !needs_waiting(error) {
+            tracing::info!("a record was not written: {error}");
             return Err(*error);
         }
         let mut pending = PendingRecord::new(subpartition, record.len());
-        self.node.block_on(|cx| poll_write(&mut self.partition, cx, &mut pending, record))
+        self.node.block_on(|cx| poll_write(&mut self.output, cx, &mut pending, record))
     }
 
     #[inline]
@@ -257,11 +265,9 @@ impl Writer {
         mut emit: impl FnMut(&mut ResultPartition) -> Result<(), EmitError>,
     ) -> Result<(), EmitError> {
         loop {
-            let result = emit(&mut self.partition);
+            let result = emit(&mut self.output);
             let Err(EmitError::Full { subpartition }) = result else { return result };
-            if with_thread_waker(|cx| self.partition.poll_ready(cx, subpartition, len))?
-                .is_pending()
-            {
+            if with_thread_waker(|cx| self.output.poll_ready(cx, subpartition, len))?.is_pending() {
                 return result;
             }
         }

@@ -57,7 +57,7 @@ impl Writer {
         subpartition: usize,
         serialize: impl FnOnce(&mut Serializer<'_>) -> Result<(), E>,
     ) -> Result<(), SerializeError<E>> {
-        self.node.block_on(|cx| self.partition.poll_ready(cx, subpartition, 0))?;
+        self.node.block_on(|cx| self.output.poll_ready(cx, subpartition, 0))?;
         let Some(record) = self.serialize_in_place(subpartition, serialize)? else { return Ok(()) };
         let emitted = self.emit_to(subpartition, &record);
         self.keep_scratch(record);
@@ -70,7 +70,7 @@ impl Writer {
         subpartition: usize,
         serialize: impl FnOnce(&mut Serializer<'_>) -> Result<(), E>,
     ) -> Result<(), SerializeError<E>> {
-        poll_fn(|cx| self.partition.poll_ready(cx, subpartition, 0)).await?;
+        poll_fn(|cx| self.output.poll_ready(cx, subpartition, 0)).await?;
         let Some(record) = self.serialize_in_place(subpartition, serialize)? else { return Ok(()) };
         let emitted = self.emit_to_async(subpartition, &record).await;
         self.keep_scratch(record);
@@ -84,7 +84,7 @@ impl Writer {
         serialize: impl FnOnce(&mut Serializer<'_>) -> Result<(), E>,
     ) -> Result<Option<Vec<u8>>, SerializeError<E>> {
         let limit = self.node.limits().record_size_max as usize;
-        let draft = match self.partition.try_draft(subpartition, 0) {
+        let draft = match self.output.try_draft(subpartition, 0) {
             Err(EmitError::Full { .. }) => None,
             draft => Some(draft?),
         };

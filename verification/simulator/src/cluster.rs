@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ptr::NonNull;
@@ -14,6 +15,11 @@ use penstock_core::log::Logs;
 use penstock_core::{Config, Driver, Exchange, Instant, Limits, Region, Transport};
 
 use crate::{Network, SimTransport};
+
+thread_local! {
+    /// The time of the cluster that last ran on this thread.
+    static NOW: Cell<Instant> = const { Cell::new(Instant::ORIGIN) };
+}
 
 /// Nodes that run only inside [`settle`](Self::settle) and [`advance`](Self::advance).
 ///
@@ -67,6 +73,8 @@ impl Cluster {
         self.boots += 1;
         let mut config = config;
         (config.name, config.incarnation) = (&url, self.boots);
+        config.clock = Some(|| NOW.get());
+        NOW.set(self.now);
         let started = penstock_core::start(heap_region(config.limits.bytes()), &config);
         let (exchange, driver) = started.expect("valid settings");
         let woken = Arc::new(Flag(true.into()));
@@ -104,6 +112,7 @@ impl Cluster {
     /// Runs the nodes until none can do more without time passing.
     pub fn settle(&mut self) {
         let now = self.now;
+        NOW.set(now);
         while self.nodes.values_mut().fold(false, |any, node| node.poll_if_due(now) | any) {}
     }
 

@@ -75,6 +75,13 @@ impl Extent {
         Ok(Checkpoint::load(storage)?.epochs != self.epochs)
     }
 
+    /// Fails unless a reader can have come to `position` in the log as it is.
+    pub(crate) fn check(&self, position: Position) -> Result<(), LogError> {
+        self.epochs.check(position)?;
+        let (start, end) = (self.start_offset, self.end_offset);
+        if position.offset > end { Err(LogError::OutOfRange { start, end }) } else { Ok(()) }
+    }
+
     /// The log's first offset.
     pub fn start_offset(&self) -> u64 {
         self.start_offset

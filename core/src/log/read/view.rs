@@ -5,9 +5,9 @@ use core::fmt;
 use super::Extent;
 use crate::batch::{BatchHeader, NO_TIMESTAMP};
 use crate::log::format::{Check, Index, Scanner, TimeEntry};
-use crate::log::storage::segments_from;
+use crate::log::storage::{open_existing, segments_from};
 use crate::log::{
-    FetchInfo, FetchPlan, FetchRequest, FileRange, LogError, Start, Storage, StorageError,
+    FetchInfo, FetchPlan, FetchRequest, FileKind, FileRange, LogError, Start, Storage, StorageError,
 };
 
 /// A log as far as an [`Extent`] reaches.
@@ -38,6 +38,9 @@ impl<'a> View<'a> {
             Start::End => (end_offset, None),
             Start::Offset(offset) => (offset, None),
             Start::Time(timestamp) => (start_offset, Some(timestamp)),
+            Start::Acknowledge(_) => {
+                return Err(LogError::Invalid("only a logged edge takes acknowledgements"));
+            }
             Start::Resume(position) => {
                 self.extent.epochs.check(position).map(|()| (position.offset, None))?
             }
@@ -70,6 +73,22 @@ impl<'a> View<'a> {
     /// The base offsets of the segments, oldest first.
     pub fn segments(&self) -> impl Iterator<Item = u64> + use<'a> {
         self.segments_from(self.extent.start_offset)
+    }
+
+    pub(crate) fn extent(&self) -> &'a Extent {
+        self.extent
+    }
+
+    pub(crate) fn segments_newest_first(&self) -> impl Iterator<Item = u64> + use<'a> {
+        let storage = self.storage;
+        let before = move |base: &u64| storage.segment_at_or_before(base.checked_sub(1)?);
+        core::iter::successors(Some(self.extent.last_segment), before)
+    }
+
+    /// The size of all segments together.
+    pub(crate) fn bytes(&self) -> Result<u64, StorageError> {
+        let size_of = |base| open_existing(self.storage, FileKind::Log.of(base))?.size();
+        segments_from(self.storage, 0).map(size_of).sum()
     }
 
     /// Gives `visit` the position and the header of each batch in a segment, while it returns true.

@@ -19,9 +19,7 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
         let storage = &*self.storage;
         let size_of = |base| open_existing(storage, FileKind::Log.of(base))?.size();
         let mut surplus = match self.config.retention_bytes {
-            Some(kept) => {
-                segments_from(storage, 0).map(size_of).sum::<Result<u64, _>>()?.checked_sub(kept)
-            }
+            Some(kept) => self.view().bytes()?.checked_sub(kept),
             None => None,
         };
         if surplus.is_none() && self.config.retention_age.is_none() {

@@ -3,8 +3,9 @@
 use core::ops::Range;
 use core::task::{Context, Poll};
 
-use super::{InputGate, Step};
+use super::{Current, InputGate, Step};
 use crate::shuffle::framing::{Content, Oversized};
+use crate::shuffle::state::State;
 use crate::shuffle::{Cause, Event, ReadError};
 
 impl InputGate {
@@ -45,10 +46,28 @@ impl InputGate {
         found.expect("the gate has that channel");
     }
 
-    /// How many records have been read from `channel`, or `None` if there is no such channel.
-    pub fn records_read(&self, channel: usize) -> Option<u64> {
-        let in_hand = if self.current.number == channel { self.current.records } else { 0 };
-        self.exchange.with(|state| Some(*state.reading_state(state.channel_by_number(self.slot, channel)?).1 + in_hand as u64))
+    /// Yields each channel's events as they are, for a reader that merges watermarks itself or
+    /// passes them on. Barriers are still aligned, unless they were written
+    /// [in the stream](crate::PartitionOptions::barriers_in_stream).
+    pub fn leave_events_unmerged(&mut self) {
+        self.merges = false;
+    }
+
+    /// Makes [`try_advance`](Self::try_advance) return [`Step::Empty`] once, when it has come to
+    /// the end of the current buffer. That lets a reader do other work once for each buffer.
+    pub fn stop_at_next_buffer(&mut self) {
+        self.stops_at_next_buffer = true;
+    }
+
+    /// How many records and in-stream events have been read from `channel`, or `None` if there is
+    /// no such channel.
+    pub fn items_read(&self, channel: usize) -> Option<u64> {
+        let Current { number, records, events, .. } = self.current;
+        let in_hand = if number == channel { records + events } else { 0 };
+        let earlier = |state: &mut State| {
+            Some(state.items_read(state.channel_by_number(self.slot, channel)?))
+        };
+        Some(self.exchange.with(earlier)? + in_hand as u64)
     }
 
     /// Reads a piece that was [in flight](Self::in_flight) on `channel`, from `*at`, and returns
@@ -59,19 +78,29 @@ impl InputGate {
     /// # Panics
     ///
     /// If the gate has no such channel.
-    pub fn replay(&mut self, channel: usize, piece: &[u8], at: &mut usize) -> Option<(Step, Range<usize>)> {
+    pub fn replay(
+        &mut self,
+        channel: usize,
+        piece: &[u8],
+        at: &mut usize,
+    ) -> Option<(Step, Range<usize>)> {
         let limit = self.exchange.limits().record_size_max;
-        let id = self.exchange.with(|state| state.channel_by_number(self.slot, channel)).expect("the gate has that channel");
+        let id = self
+            .exchange
+            .with(|state| state.channel_by_number(self.slot, channel))
+            .expect("the gate has that channel");
         (self.current.number, self.current.event) = (channel, None);
         loop {
             if let Some(notice) = self.notices.pop_front() {
                 return Some((self.current.show(notice), 0..0));
             }
             let found = self.exchange.with(|state| {
-                let found = state.reading_state(id).0.next(piece, *at, limit).unwrap_or_else(|Oversized(len)| {
-                    state.settle_channel(id, Err(Cause::RecordTooLarge { len, limit }));
-                    None
-                })?;
+                let found = state.decoder(id).next(piece, *at, limit).unwrap_or_else(
+                    |Oversized(len)| {
+                        state.settle_channel(id, Err(Cause::RecordTooLarge { len, limit }));
+                        None
+                    },
+                )?;
                 if let Content::Merged(event) = found.content {
                     state.merge_event(id, Some(event), &mut self.notices);
                 }

@@ -50,6 +50,7 @@ struct Current {
     decoder: Decoder,
     /// How many have been read from the buffer.
     records: usize,
+    events: usize,
     /// `None` for a custom one.
     event: Option<Event<'static>>,
     prefix: Prefix,
@@ -57,9 +58,13 @@ struct Current {
 
 impl Current {
     fn give_back(&mut self, state: &mut State) {
-        let Self { slice, piece, channel, decoder, records, .. } = mem::take(self);
+        let Self { slice, piece, channel, decoder, records, events, .. } = mem::take(self);
         match channel {
-            Some(channel) => state.finish_slice(channel, slice, Progress { decoder, bytes: piece.end, records }),
+            Some(channel) => state.finish_slice(
+                channel,
+                slice,
+                Progress { decoder, bytes: piece.end, records, events },
+            ),
             None => state.release_slice(slice),
         }
     }
@@ -83,13 +88,22 @@ pub struct InputGate {
     current: Current,
     /// While there are any, no buffer is in hand.
     notices: Notices,
+    merges: bool,
+    stops_at_next_buffer: bool,
     slot: Id<Gate>,
     exchange: Exchange,
 }
 
 impl InputGate {
     pub(super) fn new(exchange: Exchange, slot: Id<Gate>) -> Self {
-        Self { current: Current::default(), notices: Notices::new(), slot, exchange }
+        Self {
+            current: Current::default(),
+            notices: Notices::new(),
+            merges: true,
+            stops_at_next_buffer: false,
+            slot,
+            exchange,
+        }
     }
 
     /// Moves to the next record or fragment, if one has arrived.
@@ -170,7 +184,11 @@ impl InputGate {
 
     /// Fails every channel, and tells the producers why.
     pub fn fail(self, reason: impl fmt::Display) {
-        let cause = Cause::ConsumerFailed(Detail::new(reason));
+        self.fail_with(Cause::ConsumerFailed(Detail::new(reason)));
+    }
+
+    /// As [`fail`](Self::fail), for a reader that passes on the failure of its own sink.
+    pub fn fail_with(self, cause: Cause) {
         self.exchange.with(|state| state.fail_gate(self.slot, cause));
     }
 
@@ -196,33 +214,43 @@ impl InputGate {
     }
 
     fn poll_for(&mut self, cx: &mut Context<'_>, urgent_only: bool) -> Poll<()> {
-        let Self { current, notices, slot, exchange } = self;
-        let ready = exchange.check_or_wait(Waiter::Handle(Owner::Gate(*slot)), cx.waker(), |state| {
-            current.give_back(state);
-            (!notices.is_empty() || state.gate_is_ready(*slot, urgent_only)).then_some(())
-        });
+        let Self { current, notices, slot, exchange, .. } = self;
+        let ready =
+            exchange.check_or_wait(Waiter::Handle(Owner::Gate(*slot)), cx.waker(), |state| {
+                current.give_back(state);
+                (!notices.is_empty() || state.gate_is_ready(*slot, urgent_only)).then_some(())
+            });
         ready.map_or(Poll::Pending, Poll::Ready)
     }
 
     fn decode(&mut self) -> Result<Step, ReadError> {
         let limit = self.exchange.limits().record_size_max;
         loop {
-            let Current { slice, piece, decoder, records, .. } = &mut self.current;
+            let Current { slice, piece, decoder, records, events, event, .. } = &mut self.current;
             match decoder.next(slice.bytes(), piece.end, limit) {
                 Ok(Some(Piece { range, content })) => {
-                    *piece = range;
-                    *records += usize::from(match content {
-                        Content::Fragment(fragment) => fragment.is_last() && !fragment.is_event,
-                        _ => matches!(content, Content::Record),
-                    });
+                    (*piece, *event) = (range, None);
+                    match content {
+                        Content::Record => *records += 1,
+                        Content::Fragment(fragment) if !fragment.is_last() => {}
+                        Content::Fragment(Fragment { is_event: false, .. }) => *records += 1,
+                        Content::Fragment(_) | Content::Custom | Content::Merged(_) => *events += 1,
+                        Content::Nothing => {}
+                    }
                     match (content.step(), content) {
                         (Some(step), _) => return Ok(step),
-                        (None, Content::Merged(event)) => self.merge(event),
+                        (None, Content::Merged(event)) if self.merges => self.merge(event),
+                        (None, Content::Merged(event)) => {
+                            return Ok(self.current.show(Notice::Event(event)));
+                        }
                         (None, _) => continue,
                     }
                 }
                 Ok(None) => piece.end = slice.bytes().len(),
                 Err(Oversized(len)) => self.abandon_channel(Cause::RecordTooLarge { len, limit }),
+            }
+            if mem::take(&mut self.stops_at_next_buffer) {
+                return Ok(Step::Empty);
             }
             if let Some(step) = self.next_buffer(false)? {
                 return Ok(step);
@@ -235,25 +263,32 @@ impl InputGate {
         let Some(channel) = self.current.channel else { return };
         self.exchange.with(|state| {
             self.current.give_back(state);
-            state.merge_event(channel, Some(event), &mut self.notices);
+            state.reach_event(channel, event, &mut self.notices);
         });
     }
 
     /// Swaps the current buffer for the next, or says what comes first.
     #[cold]
     fn next_buffer(&mut self, urgent_only: bool) -> Result<Option<Step>, ReadError> {
-        let Self { current, notices, slot, exchange } = self;
+        let Self { current, notices, slot, exchange, .. } = self;
         let next = exchange.with(|state| {
             current.give_back(state);
             state.next_slice(*slot, urgent_only, notices)
         });
         Ok(match next? {
             Next::Data { channel, number, decoder, slice } => {
-                *current = Current { slice, channel: Some(channel), number, decoder, ..Current::default() };
+                *current = Current {
+                    slice,
+                    channel: Some(channel),
+                    number,
+                    decoder,
+                    ..Current::default()
+                };
                 None
             }
             Next::InFlight { number, slice } => {
-                *current = Current { piece: 0..slice.bytes().len(), slice, number, ..Current::default() };
+                *current =
+                    Current { piece: 0..slice.bytes().len(), slice, number, ..Current::default() };
                 Some(Step::InFlight { joined: 0 })
             }
             Next::HalfRead { number, decoder } => {
@@ -271,7 +306,10 @@ impl InputGate {
         let number = self.current.number;
         self.exchange.with(|state| {
             self.current.give_back(state);
-            state.channel_by_number(self.slot, number).into_iter().for_each(|it| state.settle_channel(it, Err(cause)));
+            state
+                .channel_by_number(self.slot, number)
+                .into_iter()
+                .for_each(|it| state.settle_channel(it, Err(cause)));
         });
     }
 }

@@ -15,18 +15,28 @@ impl ResultPartition {
     /// events wait for a flush, as records do. A new barrier drops what is left of the last one's
     /// [in-flight data](Self::poll_in_flight).
     pub fn try_emit_event(&mut self, event: Event<'_>) -> Result<(), EmitError> {
-        if let Some(subpartition) = self.lanes.iter().position(|lane| matches!(lane, Lane::MidRecord(_))) {
+        if let Some(subpartition) =
+            self.lanes.iter().position(|lane| matches!(lane, Lane::MidRecord(_)))
+        {
             return Err(EmitError::MidRecord { subpartition });
         }
-        let (checkpoint, timeout) = match event {
-            Event::Barrier(barrier) => (barrier.checkpoint, Some(barrier.overtake_after)),
-            Event::Cancel(checkpoint) => (checkpoint, None),
-            _ => return event.encode(|code, bytes| self.emit_in_stream(code, bytes)),
+        let mark = match event {
+            Event::Barrier(barrier) => Some((barrier.checkpoint, Some(barrier.overtake_after))),
+            Event::Cancel(checkpoint) => Some((checkpoint, None)),
+            _ => None,
+        };
+        let Some((checkpoint, timeout)) = mark.filter(|_| !self.barriers_in_stream) else {
+            return event.encode(|code, bytes| self.emit_in_stream(code, bytes, mark.is_some()));
         };
         let (slot, lanes) = (self.backing.slot, &mut self.lanes);
         self.backing.exchange.with(|state| {
-            lanes.iter_mut().enumerate().for_each(|(index, lane)| state.seal_lane(slot, index, lane));
-            state.emit_mark(slot, checkpoint, |now| timeout.map_or(Kind::Cancel, |it| Kind::Barrier(it.map(|it| now + it))));
+            lanes
+                .iter_mut()
+                .enumerate()
+                .for_each(|(index, lane)| state.seal_lane(slot, index, lane));
+            state.emit_mark(slot, checkpoint, |now| {
+                timeout.map_or(Kind::Cancel, |it| Kind::Barrier(it.map(|it| now + it)))
+            });
         });
         Ok(())
     }
@@ -37,8 +47,13 @@ impl ResultPartition {
     /// Each piece holds its segment, so collect them promptly, also while waiting for room.
     pub fn poll_in_flight(&mut self, cx: &mut Context<'_>) -> Poll<Option<(usize, Buffer)>> {
         let (exchange, slot) = (&self.backing.exchange, self.backing.slot);
-        let next = exchange.check_or_wait(Waiter::Handle(Owner::Partition(slot)), cx.waker(), |state| state.next_overtaken(slot));
-        next.map_or(Poll::Pending, |next| Poll::Ready(next.map(|(index, slice)| (index, exchange.own(slice)))))
+        let next =
+            exchange.check_or_wait(Waiter::Handle(Owner::Partition(slot)), cx.waker(), |state| {
+                state.next_overtaken(slot)
+            });
+        next.map_or(Poll::Pending, |next| {
+            Poll::Ready(next.map(|(index, slice)| (index, exchange.own(slice))))
+        })
     }
 
     /// Writes a saved piece again, and returns how many of its bytes fitted. Restore every piece,
@@ -57,10 +72,13 @@ impl ResultPartition {
     pub fn poll_available(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let owner = Owner::Partition(self.backing.slot);
         let check = |state: &mut State| state.is_in_credit(owner).then_some(());
-        self.backing.exchange.check_or_wait(Waiter::Handle(owner), cx.waker(), check).map_or(Poll::Pending, Poll::Ready)
+        self.backing
+            .exchange
+            .check_or_wait(Waiter::Handle(owner), cx.waker(), check)
+            .map_or(Poll::Pending, Poll::Ready)
     }
 
-    fn emit_in_stream(&mut self, code: u8, bytes: &[u8]) -> Result<(), EmitError> {
+    fn emit_in_stream(&mut self, code: u8, bytes: &[u8], seal: bool) -> Result<(), EmitError> {
         let (len, limit) = (bytes.len(), EVENT_SIZE_MAX.min(self.segment_size));
         if len > limit {
             return Err(EmitError::TooLarge { len, limit });
@@ -80,7 +98,7 @@ impl ResultPartition {
             if let Some(mut spare) = builder.spare_exact(Header::EVENT_SIZE + len) {
                 Header::write_event(code, bytes, spare.bytes_mut());
                 spare.publish(Header::EVENT_SIZE + len);
-                self.record_ended(index, false);
+                self.record_ended(index, seal);
             }
         }
         Ok(())

@@ -34,6 +34,7 @@ pub struct ResultPartition {
     prefetch_distance: usize,
     alignment: usize,
     segment_size: usize,
+    barriers_in_stream: bool,
     backing: Backing,
 }
 
@@ -76,6 +77,7 @@ impl ResultPartition {
             plain_below: if plain { framing::LONG.min(segment_size + 1) } else { 0 },
             alignment: options.alignment,
             segment_size,
+            barriers_in_stream: options.barriers_in_stream,
             backing: Backing { exchange, slot, serial, flush_each_record },
         }
     }
@@ -187,7 +189,11 @@ impl ResultPartition {
 
     /// Fails every subpartition, and tells the consumers why.
     pub fn fail(self, reason: impl fmt::Display) {
-        let cause = Cause::ProducerFailed(Detail::new(reason));
+        self.fail_with(Cause::ProducerFailed(Detail::new(reason)));
+    }
+
+    /// As [`fail`](Self::fail), for a writer that passes on the failure of its own source.
+    pub fn fail_with(self, cause: Cause) {
         self.backing.exchange.with(|state| state.fail_partition(self.backing.slot, cause));
     }
 

@@ -74,7 +74,12 @@ impl State {
         self.pool.store.area()
     }
 
-    pub(super) fn check_guarantee(&self, accounts: usize, each: u32, overdraft: u32) -> Result<(), OpenError> {
+    pub(super) fn check_guarantee(
+        &self,
+        accounts: usize,
+        each: u32,
+        overdraft: u32,
+    ) -> Result<(), OpenError> {
         let needed = (accounts as u64).saturating_mul(each.into()).saturating_add(overdraft.into());
         let available = self.pool.ledger.unclaimed();
         let missing = needed.saturating_sub(available.into());

@@ -79,7 +79,9 @@ impl State {
         let reader = self.gates[self.channels[id].gate].reader;
         self.channels[id].remote_mut().marks.push(mark);
         self.note_deadline(reader, mark);
-        if mark.kind == Kind::Overtaking || self.gates[reader].alignment.overtaking == Some(mark.checkpoint) {
+        if mark.kind == Kind::Overtaking
+            || self.gates[reader].alignment.overtaking == Some(mark.checkpoint)
+        {
             self.mark_urgent(id);
         }
         self.mark_ready(id);
@@ -107,12 +109,18 @@ impl State {
                 self.pass_barrier(slot, id, notices);
             } else if let Some((checkpoint, ahead)) = self.take_overtaking(slot, id) {
                 self.begin(slot, checkpoint, None, notices);
-                self.gates[slot].alignment.overtaking = self.gates[slot].alignment.overtaking.max(Some(checkpoint));
+                self.gates[slot].alignment.overtaking =
+                    self.gates[slot].alignment.overtaking.max(Some(checkpoint));
                 if self.gates[slot].alignment.must_turn_unaligned() {
                     self.turn_unaligned(slot, notices);
                 }
-                let is_current = self.gates[slot].alignment.pending.is_some_and(|it| it.checkpoint == checkpoint);
-                if let (true, Part::Saving { overtaken, .. }) = (is_current, &mut self.channels[id].part) {
+                let is_current = self.gates[slot]
+                    .alignment
+                    .pending
+                    .is_some_and(|it| it.checkpoint == checkpoint);
+                if let (true, Part::Saving { overtaken, .. }) =
+                    (is_current, &mut self.channels[id].part)
+                {
                     *overtaken = Some(0..ahead);
                 }
                 self.mark_ready(id);
@@ -124,7 +132,13 @@ impl State {
     }
 
     /// The reader has come to a mark in its place among the records.
-    pub(super) fn reach_mark(&mut self, slot: Id<Gate>, id: Id<Channel>, mark: Mark, notices: &mut Notices) {
+    pub(super) fn reach_mark(
+        &mut self,
+        slot: Id<Gate>,
+        id: Id<Channel>,
+        mark: Mark,
+        notices: &mut Notices,
+    ) {
         let Kind::Barrier(deadline) = mark.kind else {
             let alignment = &mut self.gates[slot].alignment;
             let is_new = alignment.newest < Some(mark.checkpoint);
@@ -145,7 +159,12 @@ impl State {
     /// The channel has nothing more before the pending barrier. Its end counts for that too.
     pub(super) fn pass_barrier(&mut self, slot: Id<Gate>, id: Id<Channel>, notices: &mut Notices) {
         let (now, part) = (self.now(), &mut self.channels[id].part);
-        let Some(pending) = self.gates[slot].alignment.pending.as_mut().filter(|_| !matches!(part, Part::None | Part::Aligned)) else {
+        let Some(pending) = self.gates[slot]
+            .alignment
+            .pending
+            .as_mut()
+            .filter(|_| !matches!(part, Part::None | Part::Aligned))
+        else {
             return;
         };
         *part = if pending.unaligned { Part::None } else { Part::Aligned };
@@ -163,7 +182,13 @@ impl State {
     }
 
     /// Starts the checkpoint if it is new, in place of any that is pending.
-    fn begin(&mut self, slot: Id<Gate>, checkpoint: u64, deadline: Option<Instant>, notices: &mut Notices) {
+    fn begin(
+        &mut self,
+        slot: Id<Gate>,
+        checkpoint: u64,
+        deadline: Option<Instant>,
+        notices: &mut Notices,
+    ) {
         let alignment = &mut self.gates[slot].alignment;
         if alignment.newest >= Some(checkpoint) {
             return;
@@ -194,7 +219,8 @@ impl State {
         self.each_channel(slot, |state, id| {
             let channel = &mut state.channels[id];
             if mem::take(&mut channel.part) == Part::Awaited {
-                (channel.part, channel.front_is_saved) = (Part::Saving { has_prefix: false, overtaken: None }, false);
+                (channel.part, channel.front_is_saved) =
+                    (Part::Saving { has_prefix: false, overtaken: None }, false);
                 state.mark_urgent(id);
             }
             state.resume(id);
@@ -222,7 +248,8 @@ impl State {
         let Kind::Barrier(Some(deadline)) = mark.kind else { return };
         let timed = &mut self.gates[slot].alignment.deadline;
         if timed.is_none_or(|(checkpoint, _)| checkpoint <= mark.checkpoint) {
-            let earlier = timed.filter(|(checkpoint, _)| *checkpoint == mark.checkpoint).map(|(_, it)| it);
+            let earlier =
+                timed.filter(|(checkpoint, _)| *checkpoint == mark.checkpoint).map(|(_, it)| it);
             *timed = sooner(earlier, Some(deadline)).map(|it| (mark.checkpoint, it));
             self.start_barrier_timer(deadline);
         }
@@ -232,7 +259,9 @@ impl State {
     fn take_overtaking(&mut self, slot: Id<Gate>, id: Id<Channel>) -> Option<(u64, u32)> {
         let overtaking = self.gates[slot].alignment.overtaking;
         let Upstream::Remote(remote) = &mut self.channels[id].upstream else {
-            let subpartition = self.local_subpartition(id).filter(|&it| self.subpartitions[it].marks.overtakes())?;
+            let subpartition = self
+                .local_subpartition(id)
+                .filter(|&it| self.subpartitions[it].marks.overtakes())?;
             return self.take_mark(subpartition).map(|mark| (mark.checkpoint, 0));
         };
         overtaking.and_then(|checkpoint| remote.marks.promote(checkpoint));
@@ -243,15 +272,26 @@ impl State {
     /// In stream order: the start of a half-read record, the buffer in hand, and those overtaken.
     pub(super) fn next_to_save(&mut self, id: Id<Channel>) -> Option<Next> {
         let number = self.channel_number(id);
-        let Channel { part: Part::Saving { has_prefix, overtaken }, decoder, front, front_is_saved, upstream, .. } = &mut self.channels[id] else {
+        let Channel {
+            part: Part::Saving { has_prefix, overtaken },
+            decoder,
+            front,
+            front_is_saved,
+            upstream,
+            ..
+        } = &mut self.channels[id]
+        else {
             return None;
         };
         if !mem::replace(has_prefix, true) && !decoder.is_between_records() {
             return Some(Next::HalfRead { number, decoder: *decoder });
         }
-        let slice = match (front.as_ref().filter(|_| !mem::replace(front_is_saved, true)), upstream) {
+        let slice = match (front.as_ref().filter(|_| !mem::replace(front_is_saved, true)), upstream)
+        {
             (Some(front), _) => self.pool.store.share(front, 0..front.bytes().len()),
-            (None, Upstream::Remote(remote)) => self.pool.store.peek(&remote.queue, overtaken.as_mut()?.next()?)?,
+            (None, Upstream::Remote(remote)) => {
+                self.pool.store.peek(&remote.queue, overtaken.as_mut()?.next()?)?
+            }
             (None, Upstream::Local(_)) => return None,
         };
         Some(Next::InFlight { number, slice })

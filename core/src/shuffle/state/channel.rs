@@ -23,6 +23,7 @@ pub(crate) struct Channel {
     pub(super) part: Part,
     pub(super) inflow: Inflow,
     pub(super) records: u64,
+    pub(super) events: u64,
     pub(super) bytes: u64,
 }
 
@@ -56,8 +57,19 @@ pub(super) enum Upstream {
 impl Channel {
     pub(super) fn new(gate: Id<Gate>, wanted: Wanted, upstream: Upstream) -> Self {
         Self {
-            gate, wanted, phase: Phase::Open, decoder: Decoder::default(), upstream,
-            front: None, front_is_saved: false, paused: false, part: Part::None, inflow: Inflow::NEW, records: 0, bytes: 0,
+            gate,
+            wanted,
+            phase: Phase::Open,
+            decoder: Decoder::default(),
+            upstream,
+            front: None,
+            front_is_saved: false,
+            paused: false,
+            part: Part::None,
+            inflow: Inflow::NEW,
+            records: 0,
+            events: 0,
+            bytes: 0,
         }
     }
 

@@ -7,7 +7,7 @@ use core::mem;
 
 use super::channel::{Phase, Upstream};
 use super::marks::{Kind, Mark, Marks};
-use super::{Asked, MarkOnWire, Channel, Gate, Message, Peer, State, Violation, Wanted};
+use super::{Asked, Channel, Gate, MarkOnWire, Message, Peer, State, Violation, Wanted};
 use crate::memory::{BufferBuilder, Id, SegmentQueue};
 use crate::shuffle::Cause;
 use crate::text::Detail;
@@ -147,13 +147,23 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn receive_mark(&mut self, id: Id<Channel>, sequence: u32, checkpoint: u64, mark: MarkOnWire) {
+    pub(super) fn receive_mark(
+        &mut self,
+        id: Id<Channel>,
+        sequence: u32,
+        checkpoint: u64,
+        mark: MarkOnWire,
+    ) {
         let kind = match mark {
             MarkOnWire::Cancel => Kind::Cancel,
-            MarkOnWire::Barrier(timeout) => Kind::Barrier(timeout.map(|timeout| self.now() + timeout)),
+            MarkOnWire::Barrier(timeout) => {
+                Kind::Barrier(timeout.map(|timeout| self.now() + timeout))
+            }
             MarkOnWire::Overtaking => Kind::Overtaking,
         };
-        if matches!(self.channels[id].wanted, Wanted::Subpartition(..)) && self.check_sequence(id, sequence) {
+        if matches!(self.channels[id].wanted, Wanted::Subpartition(..))
+            && self.check_sequence(id, sequence)
+        {
             self.queue_mark(id, Mark { checkpoint, kind, after: sequence });
         }
     }
@@ -238,7 +248,11 @@ impl State {
         channel.remote().is_some_and(|remote| {
             let open = !remote.ended && !channel.is_settled();
             // A paused channel leaves the floating segments to those that are being read.
-            let wanted = if channel.is_held() { exclusive.saturating_sub(remote.queue.len()) } else { remote.backlog.saturating_add(exclusive) };
+            let wanted = if channel.is_held() {
+                exclusive.saturating_sub(remote.queue.len())
+            } else {
+                remote.backlog.saturating_add(exclusive)
+            };
             open && remote.credit < wanted
         })
     }

@@ -1,10 +1,10 @@
 //! The life of a gate, and of a union of gates.
 
 use super::alignment::Alignment;
-use super::meters::{Debloater, Stopwatch};
-use super::valve::Valve;
 use super::channel::{Phase, Upstream};
 use super::credit::RemoteChannel;
+use super::meters::{Debloater, Stopwatch};
+use super::valve::Valve;
 use super::view::Consumer;
 use super::{Channel, Owner, Standing, State, Waiter, Wanted, out_of_slots, saturate};
 use crate::memory::{Id, List, Run, Terms};
@@ -146,7 +146,9 @@ impl State {
         while let Some(channel) = self.ready_chain.pop_front(&mut self.gates[other].ready) {
             self.mark_ready(channel);
         }
-        while let Some(channel) = self.urgent_chain.pop_front(&mut self.gates[other].alignment.urgent) {
+        while let Some(channel) =
+            self.urgent_chain.pop_front(&mut self.gates[other].alignment.urgent)
+        {
             self.mark_urgent(channel);
         }
         let deadline = self.gates[other].alignment.deadline.take();
@@ -216,7 +218,11 @@ impl State {
         }
     }
 
-    pub(super) fn each_channel(&mut self, reader: Id<Gate>, mut visit: impl FnMut(&mut Self, Id<Channel>)) {
+    pub(super) fn each_channel(
+        &mut self,
+        reader: Id<Gate>,
+        mut visit: impl FnMut(&mut Self, Id<Channel>),
+    ) {
         self.each_member(reader, |state, member| {
             state.gates[member].channels().for_each(|channel| visit(state, channel));
         });

@@ -58,7 +58,9 @@ impl Marks {
 
     /// Makes the barrier of `checkpoint` overtake, if it is here and may.
     pub(super) fn promote(&mut self, checkpoint: u64) -> Option<Mark> {
-        let at = self.0.iter().position(|it| it.checkpoint == checkpoint && matches!(it.kind, Kind::Barrier(Some(_))))?;
+        let at = self.0.iter().position(|it| {
+            it.checkpoint == checkpoint && matches!(it.kind, Kind::Barrier(Some(_)))
+        })?;
         self.0[at].kind = Kind::Overtaking;
         self.0.retain(|mark| mark.checkpoint >= checkpoint);
         self.0.first().copied()
@@ -78,14 +80,23 @@ pub(super) struct Outgoing {
 
 impl State {
     /// The writer has sealed its lanes.
-    pub(in crate::shuffle) fn emit_mark(&mut self, slot: Id<Partition>, checkpoint: u64, kind: impl FnOnce(Instant) -> Kind) {
+    pub(in crate::shuffle) fn emit_mark(
+        &mut self,
+        slot: Id<Partition>,
+        checkpoint: u64,
+        kind: impl FnOnce(Instant) -> Kind,
+    ) {
         let kind = kind(self.now());
-        if kind != Kind::Cancel || self.partitions[slot].outgoing.is_some_and(|it| it.checkpoint <= checkpoint) {
+        if kind != Kind::Cancel
+            || self.partitions[slot].outgoing.is_some_and(|it| it.checkpoint <= checkpoint)
+        {
             self.forget_outgoing(slot);
         }
         let Partition { subpartitions, broadcast, .. } = &self.partitions[slot];
-        let deadline = if let (Kind::Barrier(deadline), false) = (kind, *broadcast) { deadline } else { None };
-        let mut outgoing = Outgoing { checkpoint, deadline, undecided: 0, collected: subpartitions.start };
+        let deadline =
+            if let (Kind::Barrier(deadline), false) = (kind, *broadcast) { deadline } else { None };
+        let mut outgoing =
+            Outgoing { checkpoint, deadline, undecided: 0, collected: subpartitions.start };
         for id in Id::each(subpartitions.clone()) {
             let subpartition = &mut self.subpartitions[id];
             if subpartition.outcome.is_none() {
@@ -98,7 +109,11 @@ impl State {
         }
         if let Some(deadline) = deadline {
             self.partitions[slot].outgoing = Some(outgoing);
-            if deadline <= self.now() { self.overtake(slot) } else { self.start_barrier_timer(deadline) }
+            if deadline <= self.now() {
+                self.overtake(slot)
+            } else {
+                self.start_barrier_timer(deadline)
+            }
         }
     }
 
@@ -121,7 +136,8 @@ impl State {
     /// The mark that the consumer is to get before any more data.
     pub(super) fn take_mark(&mut self, id: Id<Subpartition>) -> Option<Mark> {
         let subpartition = &mut self.subpartitions[id];
-        let (slot, mark) = (subpartition.partition, subpartition.marks.take_due(subpartition.segments_read)?);
+        let (slot, mark) =
+            (subpartition.partition, subpartition.marks.take_due(subpartition.segments_read)?);
         if self.partitions[slot].outgoing.is_some_and(|it| it.checkpoint == mark.checkpoint) {
             self.decide(id);
         }
@@ -129,15 +145,22 @@ impl State {
     }
 
     /// The outer `None` means that the barrier may still overtake something.
-    pub(in crate::shuffle) fn next_overtaken(&mut self, slot: Id<Partition>) -> Option<Option<(usize, Slice)>> {
-        let Partition { outgoing: Some(outgoing), subpartitions, .. } = &mut self.partitions[slot] else { return Some(None) };
+    pub(in crate::shuffle) fn next_overtaken(
+        &mut self,
+        slot: Id<Partition>,
+    ) -> Option<Option<(usize, Slice)>> {
+        let Partition { outgoing: Some(outgoing), subpartitions, .. } = &mut self.partitions[slot]
+        else {
+            return Some(None);
+        };
         if outgoing.undecided > 0 {
             return None;
         }
         while outgoing.collected < subpartitions.end {
             let overtaken = &mut self.subpartitions[Id::new(outgoing.collected)].overtaken;
             if let Some(slice) = self.pool.store.read(overtaken, 0, u32::MAX) {
-                let (index, read) = (outgoing.collected - subpartitions.start, self.pool.store.pop(overtaken));
+                let (index, read) =
+                    (outgoing.collected - subpartitions.start, self.pool.store.pop(overtaken));
                 read.into_iter().for_each(|read| self.release(read.into_segment()));
                 return Some(Some((index as usize, slice)));
             }
@@ -165,7 +188,8 @@ impl State {
 
     pub(super) fn decide(&mut self, id: Id<Subpartition>) {
         let subpartition = &mut self.subpartitions[id];
-        let (slot, was_undecided) = (subpartition.partition, mem::take(&mut subpartition.undecided));
+        let (slot, was_undecided) =
+            (subpartition.partition, mem::take(&mut subpartition.undecided));
         if let Some(outgoing) = self.partitions[slot].outgoing.as_mut().filter(|_| was_undecided) {
             outgoing.undecided -= 1;
             if outgoing.undecided == 0 {

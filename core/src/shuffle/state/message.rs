@@ -115,7 +115,9 @@ impl State {
                 }
             }
             Message::BufferSize { channel, size } => {
-                self.find_view(peer, channel).into_iter().for_each(|view| self.views[view].buffer_size = size);
+                self.find_view(peer, channel)
+                    .into_iter()
+                    .for_each(|view| self.views[view].buffer_size = size);
             }
             Message::Mark { channel, sequence, checkpoint, mark } => {
                 if let Some(id) = self.find_channel(peer, channel) {

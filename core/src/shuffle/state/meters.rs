@@ -50,15 +50,19 @@ impl State {
 
     pub(super) fn start_debloating(&mut self, slot: Id<Gate>) {
         let size = BUFFER_SIZE_FIRST.min(self.limits.segment_size);
-        self.gates[slot].debloater = Some(Debloater { size, bytes: 0, since: self.now(), idle: Duration::ZERO });
+        self.gates[slot].debloater =
+            Some(Debloater { size, bytes: 0, since: self.now(), idle: Duration::ZERO });
         self.each_channel(slot, |state, channel| state.ask_for_buffer_size(channel, size));
         self.start_debloat_timer();
     }
 
     /// Aims for all the buffers in flight to be read within the target. Returns whether the gate debloats.
     pub(super) fn debloat(&mut self, slot: Id<Gate>, now: Instant) -> bool {
-        let gate = self.gates.get(slot).filter(|gate| gate.reader == slot && gate.standing.handles > 0);
-        let Some((gate, (last, target))) = gate.and_then(|it| Some((it, it.debloater.zip(it.options.debloat_target)?))) else {
+        let gate =
+            self.gates.get(slot).filter(|gate| gate.reader == slot && gate.standing.handles > 0);
+        let Some((gate, (last, target))) =
+            gate.and_then(|it| Some((it, it.debloater.zip(it.options.debloat_target)?)))
+        else {
             return false;
         };
         let idle = gate.idle.read(now);
@@ -67,8 +71,11 @@ impl State {
             return true;
         }
         let mut buffers = 1;
-        self.each_channel(slot, |state, channel| buffers += state.buffers_of(channel).iter().map(|&it| u128::from(it)).sum::<u128>());
-        let in_flight = u128::from(last.bytes).saturating_mul(target.as_micros()) / busy.as_micros().max(1);
+        self.each_channel(slot, |state, channel| {
+            buffers += state.buffers_of(channel).iter().map(|&it| u128::from(it)).sum::<u128>()
+        });
+        let in_flight =
+            u128::from(last.bytes).saturating_mul(target.as_micros()) / busy.as_micros().max(1);
         let wanted = (in_flight / buffers).min(3 * u128::from(last.size)) as u32;
         let size = wanted.midpoint(last.size).max(BUFFER_SIZE_MIN).min(self.limits.segment_size);
         self.gates[slot].debloater = Some(Debloater { size, bytes: 0, since: now, idle });
@@ -79,7 +86,8 @@ impl State {
     }
 
     pub(in crate::shuffle) fn output_metrics(&self, index: u32) -> Option<OutputMetrics> {
-        let subpartition = self.subpartitions.get(Id::new(index)).filter(|it| it.outcome.is_none())?;
+        let subpartition =
+            self.subpartitions.get(Id::new(index)).filter(|it| it.outcome.is_none())?;
         let partition = &self.partitions[subpartition.partition];
         Some(OutputMetrics {
             partition: partition.id,
@@ -94,7 +102,8 @@ impl State {
     }
 
     pub(in crate::shuffle) fn input_metrics(&self, index: u32) -> Option<InputMetrics> {
-        let (id, channel) = (Id::new(index), self.channels.get(Id::new(index)).filter(|it| !it.is_settled())?);
+        let (id, channel) =
+            (Id::new(index), self.channels.get(Id::new(index)).filter(|it| !it.is_settled())?);
         let Wanted::Subpartition(partition, subpartition) = channel.wanted else { return None };
         let [queued, backlog] = self.buffers_of(id);
         Some(InputMetrics {
@@ -112,8 +121,14 @@ impl State {
     }
 
     pub(in crate::shuffle) fn gate_metrics(&self, index: u32) -> Option<GateMetrics> {
-        let gate = self.gates.get(Id::new(index)).filter(|gate| gate.reader.get() == index && gate.standing.handles > 0)?;
-        let is_fetch = gate.channels().next().is_some_and(|id| matches!(self.channels[id].wanted, Wanted::Fetch(_)));
+        let gate = self
+            .gates
+            .get(Id::new(index))
+            .filter(|gate| gate.reader.get() == index && gate.standing.handles > 0)?;
+        let is_fetch = gate
+            .channels()
+            .next()
+            .is_some_and(|id| matches!(self.channels[id].wanted, Wanted::Fetch(_)));
         (!is_fetch).then(|| GateMetrics {
             gate: index as usize,
             idle: gate.idle.read(self.now()),
@@ -126,13 +141,17 @@ impl State {
     fn buffers_of(&self, id: Id<Channel>) -> [u32; 2] {
         match self.channels[id].remote() {
             Some(remote) => [remote.queue.len(), remote.backlog],
-            None => [0, self.local_subpartition(id).map_or(0, |it| self.subpartitions[it].backlog())],
+            None => {
+                [0, self.local_subpartition(id).map_or(0, |it| self.subpartitions[it].backlog())]
+            }
         }
     }
 
     fn ask_for_buffer_size(&mut self, id: Id<Channel>, size: u32) {
         match &mut self.channels[id].upstream {
-            Upstream::Local(view) => view.iter().for_each(|&view| self.views[view].buffer_size = size),
+            Upstream::Local(view) => {
+                view.iter().for_each(|&view| self.views[view].buffer_size = size)
+            }
             Upstream::Remote(remote) => {
                 remote.buffer_size = Some(size);
                 self.schedule_channel(id);

@@ -102,7 +102,12 @@ impl State {
         self.partitions_by_id.insert(id.digest(), slot);
         let budget = self.budget(Owner::Partition(slot));
         let floating = options.floating.unwrap_or(accounts.min(64) as u32 + 64);
-        let terms = Terms { guarantee: options.guarantee, cap: options.cap, floating, overdraft: options.overdraft };
+        let terms = Terms {
+            guarantee: options.guarantee,
+            cap: options.cap,
+            floating,
+            overdraft: options.overdraft,
+        };
         self.pool.ledger.open_budget(budget, terms);
         for subpartition in Id::each(lanes.range()) {
             self.subpartitions.set(subpartition, Some(Subpartition::new(slot)));
@@ -155,7 +160,9 @@ impl State {
             let slowest = partition.fed_by(index).max_by_key(|&id| self.subpartitions[id].queued());
             let slowest = slowest.unwrap_or(partition.first_of(index));
             self.subpartitions[slowest].full.run(true, self.clock);
-            return Err(EmitError::Full { subpartition: (slowest.get() - partition.subpartitions.start) as usize });
+            return Err(EmitError::Full {
+                subpartition: (slowest.get() - partition.subpartitions.start) as usize,
+            });
         };
         let partition = &self.partitions[slot];
         if !mem::replace(&mut self.subpartitions[partition.first_of(index)].written, true) {
@@ -169,7 +176,9 @@ impl State {
         for subpartition in self.partitions[slot].fed_by(index) {
             self.subpartitions[subpartition].full.run(false, self.clock);
             if let Some(view) = self.subpartitions[subpartition].view {
-                builder.shorten((self.views[view].buffer_size as usize).max(len).saturating_add(ALIGNMENT_MAX));
+                builder.shorten(
+                    (self.views[view].buffer_size as usize).max(len).saturating_add(ALIGNMENT_MAX),
+                );
             }
             self.open_tail(subpartition, &builder);
         }
@@ -181,12 +190,22 @@ impl State {
     }
 
     /// Puts as much of `piece` as fits into a segment of its own, at the same alignment.
-    pub(in crate::shuffle) fn restore_lane(&mut self, slot: Id<Partition>, index: usize, lane: &mut Lane, piece: &[u8]) -> Result<usize, EmitError> {
+    pub(in crate::shuffle) fn restore_lane(
+        &mut self,
+        slot: Id<Partition>,
+        index: usize,
+        lane: &mut Lane,
+        piece: &[u8],
+    ) -> Result<usize, EmitError> {
         let start = piece.as_ptr().addr() % ALIGNMENT_MAX;
-        if !lane.between_records().is_some_and(|it| it.position() == 0 && it.spare().bytes().len() > start) {
+        if !lane
+            .between_records()
+            .is_some_and(|it| it.position() == 0 && it.spare().bytes().len() > start)
+        {
             self.renew_lane(slot, index, lane, start + piece.len())?;
         }
-        let mut spare = lane.between_records().ok_or(EmitError::MidRecord { subpartition: index })?.spare();
+        let mut spare =
+            lane.between_records().ok_or(EmitError::MidRecord { subpartition: index })?.spare();
         let len = piece.len().min(spare.bytes().len() - start);
         spare.bytes_mut()[..start].fill(0);
         spare.bytes_mut()[start..][..len].copy_from_slice(&piece[..len]);

@@ -2,6 +2,7 @@
 
 use super::alignment::Part;
 use super::channel::Phase;
+use super::marks::{Kind, Mark};
 use super::{Channel, Gate, State};
 use crate::memory::{Id, Slice};
 use crate::shuffle::framing::Decoder;
@@ -32,16 +33,23 @@ pub(in crate::shuffle) struct Progress {
     pub(in crate::shuffle) decoder: Decoder,
     pub(in crate::shuffle) bytes: usize,
     pub(in crate::shuffle) records: usize,
+    pub(in crate::shuffle) events: usize,
 }
 
 impl State {
     pub(in crate::shuffle) fn gate_is_ready(&self, slot: Id<Gate>, urgent_only: bool) -> bool {
         let gate = &self.gates[slot];
-        gate.alignment.has_urgent_work() || (!urgent_only && (!gate.ready.is_empty() || gate.unread == 0))
+        gate.alignment.has_urgent_work()
+            || (!urgent_only && (!gate.ready.is_empty() || gate.unread == 0))
     }
 
     /// Whatever is urgent, or else one buffer from the channel whose turn it is.
-    pub(in crate::shuffle) fn next_slice(&mut self, slot: Id<Gate>, urgent_only: bool, notices: &mut Notices) -> Result<Next, ReadError> {
+    pub(in crate::shuffle) fn next_slice(
+        &mut self,
+        slot: Id<Gate>,
+        urgent_only: bool,
+        notices: &mut Notices,
+    ) -> Result<Next, ReadError> {
         self.gates[slot].started = true;
         let next = loop {
             if let Some(next) = self.next_urgent(slot, notices) {
@@ -50,7 +58,11 @@ impl State {
                 return Ok(Next::Empty);
             }
             let gate = &mut self.gates[slot];
-            match (self.ready_chain.pop_front(&mut gate.ready), gate.unread, gate.standing.first_failure) {
+            match (
+                self.ready_chain.pop_front(&mut gate.ready),
+                gate.unread,
+                gate.standing.first_failure,
+            ) {
                 (Some(channel), ..) => match self.visit(slot, channel, notices)? {
                     Some(next) => break next,
                     None => continue,
@@ -65,11 +77,17 @@ impl State {
     }
 
     /// Takes back a buffer that `next_slice` gave. What is left of it is read first next time.
-    pub(in crate::shuffle) fn finish_slice(&mut self, id: Id<Channel>, slice: Slice, progress: Progress) {
+    pub(in crate::shuffle) fn finish_slice(
+        &mut self,
+        id: Id<Channel>,
+        slice: Slice,
+        progress: Progress,
+    ) {
         let (channel, len) = (&mut self.channels[id], slice.bytes().len());
         channel.decoder = progress.decoder;
         channel.bytes += progress.bytes as u64;
         channel.records += progress.records as u64;
+        channel.events += progress.events as u64;
         let reader = self.gates[channel.gate].reader;
         self.gates[reader].debloater.iter_mut().for_each(|it| it.bytes += progress.bytes as u64);
         if progress.bytes < len && !channel.is_settled() {
@@ -92,18 +110,50 @@ impl State {
         }
     }
 
-    pub(in crate::shuffle) fn channel_by_number(&self, reader: Id<Gate>, number: usize) -> Option<Id<Channel>> {
+    pub(in crate::shuffle) fn channel_by_number(
+        &self,
+        reader: Id<Gate>,
+        number: usize,
+    ) -> Option<Id<Channel>> {
         let mut members = core::iter::successors(Some(reader), |&gate| self.gates[gate].next);
-        members.find_map(|gate| self.gates[gate].channels().nth(number.checked_sub(self.gates[gate].first_number as usize)?))
+        members.find_map(|gate| {
+            self.gates[gate]
+                .channels()
+                .nth(number.checked_sub(self.gates[gate].first_number as usize)?)
+        })
     }
 
-    pub(in crate::shuffle) fn reading_state(&mut self, id: Id<Channel>) -> (&mut Decoder, &mut u64) {
-        let Channel { decoder, records, .. } = &mut self.channels[id];
-        (decoder, records)
+    pub(in crate::shuffle) fn decoder(&mut self, id: Id<Channel>) -> &mut Decoder {
+        &mut self.channels[id].decoder
+    }
+
+    pub(in crate::shuffle) fn items_read(&self, id: Id<Channel>) -> u64 {
+        self.channels[id].records + self.channels[id].events
+    }
+
+    /// The reader has come to an event among the records of a buffer.
+    pub(in crate::shuffle) fn reach_event(
+        &mut self,
+        id: Id<Channel>,
+        event: Event<'static>,
+        notices: &mut Notices,
+    ) {
+        let (checkpoint, kind) = match event {
+            Event::Barrier(barrier) => (barrier.checkpoint, Kind::Barrier(None)),
+            Event::Cancel(checkpoint) => (checkpoint, Kind::Cancel),
+            _ => return self.merge_event(id, Some(event), notices),
+        };
+        let slot = self.gates[self.channels[id].gate].reader;
+        self.reach_mark(slot, id, Mark { checkpoint, kind, after: 0 }, notices);
     }
 
     /// `None` means that the channel had nothing that the reader must see.
-    fn visit(&mut self, slot: Id<Gate>, id: Id<Channel>, notices: &mut Notices) -> Result<Option<Next>, ReadError> {
+    fn visit(
+        &mut self,
+        slot: Id<Gate>,
+        id: Id<Channel>,
+        notices: &mut Notices,
+    ) -> Result<Option<Next>, ReadError> {
         let number = self.channel_number(id);
         let Channel { phase, decoder, gate, .. } = self.channels[id];
         match phase {
@@ -121,7 +171,8 @@ impl State {
                 self.reach_mark(slot, id, mark, notices);
                 return Ok(None);
             }
-            (self.channels[id].front, self.channels[id].front_is_saved) = (self.take_from_upstream(id), false);
+            (self.channels[id].front, self.channels[id].front_is_saved) =
+                (self.take_from_upstream(id), false);
         }
         if matches!(self.channels[id].part, Part::Saving { .. })
             && let Some(next) = self.next_to_save(id)
@@ -137,7 +188,10 @@ impl State {
             return Ok(Some(Next::Data { channel: id, number, decoder, slice }));
         }
         if drained && !decoder.is_between_records() {
-            self.settle_channel(id, Err(Cause::Protocol(Detail::new("the stream ended inside a record"))));
+            self.settle_channel(
+                id,
+                Err(Cause::Protocol(Detail::new("the stream ended inside a record"))),
+            );
         } else if drained {
             self.channels[id].phase = Phase::Ended;
             self.gates[slot].unread -= 1;

@@ -104,7 +104,11 @@ impl State {
     }
 
     pub(super) fn records_in_tail(&self, subpartition: &Subpartition) -> u32 {
-        if subpartition.tail_open { self.pool.store.records_in_tail(&subpartition.queue) } else { 0 }
+        if subpartition.tail_open {
+            self.pool.store.records_in_tail(&subpartition.queue)
+        } else {
+            0
+        }
     }
 
     pub(super) fn seal_tail(&mut self, id: Id<Subpartition>) {
@@ -127,7 +131,9 @@ impl State {
     /// Whether the consumer has been given everything that there will ever be.
     pub(super) fn is_drained(&self, id: Id<Subpartition>) -> bool {
         let subpartition = &self.subpartitions[id];
-        subpartition.queued() == 0 && subpartition.marks.is_empty() && self.partitions[subpartition.partition].lanes.is_some()
+        subpartition.queued() == 0
+            && subpartition.marks.is_empty()
+            && self.partitions[subpartition.partition].lanes.is_some()
     }
 
     /// Takes up to `len_max` bytes of backlog, starting at a multiple of `alignment` in the segment.

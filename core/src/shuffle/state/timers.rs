@@ -93,7 +93,9 @@ impl State {
         }
         for slot in self.gates.ids() {
             match self.gates.get(slot).and_then(|it| it.alignment.deadline) {
-                Some((checkpoint, deadline)) if deadline <= now => self.let_overtake(slot, checkpoint),
+                Some((checkpoint, deadline)) if deadline <= now => {
+                    self.let_overtake(slot, checkpoint)
+                }
                 later => next = sooner(next, later.map(|(_, deadline)| deadline)),
             }
         }

@@ -31,7 +31,8 @@ impl Inflow {
 }
 
 impl Valve {
-    pub(super) const NEW: Self = Self { output: i64::MIN, holders: 0, active: 0, is_idle: false, with_data: 0, drain: None };
+    pub(super) const NEW: Self =
+        Self { output: i64::MIN, holders: 0, active: 0, is_idle: false, with_data: 0, drain: None };
 
     /// New channels are behind any output but the first, and count once they catch up.
     pub(super) fn add_channels(&mut self, count: u32) {
@@ -42,15 +43,24 @@ impl Valve {
 
 impl State {
     /// `None` is the end of the channel, which holds nothing back from then on.
-    pub(in crate::shuffle) fn merge_event(&mut self, id: Id<Channel>, event: Option<Event<'static>>, notices: &mut Notices) {
+    pub(in crate::shuffle) fn merge_event(
+        &mut self,
+        id: Id<Channel>,
+        event: Option<Event<'static>>,
+        notices: &mut Notices,
+    ) {
         let slot = self.gates[self.channels[id].gate].reader;
         let (valve, inflow) = (&mut self.gates[slot].valve, &mut self.channels[id].inflow);
         let before = *inflow;
         match event {
-            Some(Event::Watermark(time)) if inflow.is_active => inflow.watermark = time.max(inflow.watermark),
+            Some(Event::Watermark(time)) if inflow.is_active => {
+                inflow.watermark = time.max(inflow.watermark)
+            }
             Some(Event::Idle) => inflow.is_active = false,
             Some(Event::Active) => inflow.is_active = true,
-            Some(Event::EndOfData { drain }) => (inflow.has_data, valve.drain) = (false, Some(drain && valve.drain != Some(false))),
+            Some(Event::EndOfData { drain }) => {
+                (inflow.has_data, valve.drain) = (false, Some(drain && valve.drain != Some(false)))
+            }
             None => (inflow.is_active, inflow.has_data) = (false, false),
             Some(_) => {}
         }
@@ -75,14 +85,25 @@ impl State {
         let Valve { output, active, .. } = self.gates[slot].valve;
         let (mut least, mut holders, mut greatest, mut any_open) = (i64::MAX, 0, output, false);
         self.each_channel(slot, |state, id| {
-            let Channel { inflow: Inflow { watermark, is_active, .. }, phase, .. } = state.channels[id];
+            let Channel { inflow: Inflow { watermark, is_active, .. }, phase, .. } =
+                state.channels[id];
             if is_active && (output..=least).contains(&watermark) {
                 (least, holders) = (watermark, if watermark < least { 1 } else { holders + 1 });
             }
-            (greatest, any_open) = (greatest.max(watermark), any_open || matches!(phase, Phase::Open));
+            (greatest, any_open) =
+                (greatest.max(watermark), any_open || matches!(phase, Phase::Open));
         });
         let valve = &mut self.gates[slot].valve;
-        (valve.output, valve.holders) = (if holders > 0 { least } else if active == 0 { greatest } else { output }, holders);
+        (valve.output, valve.holders) = (
+            if holders > 0 {
+                least
+            } else if active == 0 {
+                greatest
+            } else {
+                output
+            },
+            holders,
+        );
         if valve.output > output {
             tell(Event::Watermark(valve.output));
         }

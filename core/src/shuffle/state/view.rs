@@ -154,7 +154,8 @@ impl State {
         let subpartition = &self.subpartitions[id];
         let Some(view) = subpartition.view else { return };
         let (has_backlog, marks) = (subpartition.backlog() > 0, &subpartition.marks);
-        let (overtakes, needs_no_credit) = (marks.overtakes(), marks.is_due(subpartition.segments_read) || self.is_drained(id));
+        let (overtakes, needs_no_credit) =
+            (marks.overtakes(), marks.is_due(subpartition.segments_read) || self.is_drained(id));
         match self.views[view] {
             View { consumer: Consumer::Local(channel), .. } if has_backlog || needs_no_credit => {
                 if overtakes {
@@ -193,7 +194,9 @@ impl State {
         if let Some(Mark { checkpoint, kind, .. }) = self.take_mark(subpartition) {
             let mark = match kind {
                 Kind::Cancel => MarkOnWire::Cancel,
-                Kind::Barrier(deadline) => MarkOnWire::Barrier(deadline.map(|it| it.since(self.now()))),
+                Kind::Barrier(deadline) => {
+                    MarkOnWire::Barrier(deadline.map(|it| it.since(self.now())))
+                }
                 Kind::Overtaking => MarkOnWire::Overtaking,
             };
             self.notify_consumer(subpartition);

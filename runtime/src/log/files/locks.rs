@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 
-use super::unless_missing;
+use super::{Directory, unless_missing};
 use crate::io::lock;
 use crate::log::Error;
 
@@ -17,7 +17,7 @@ use crate::log::Error;
 /// of a file releases all of a process's `fcntl` locks on it, so there must be only one.
 static BROKER_LOCKS: Mutex<BTreeMap<PathBuf, (File, usize)>> = Mutex::new(BTreeMap::new());
 
-pub(in crate::log) struct WriterLock {
+pub(crate) struct WriterLock {
     directory: File,
     _broker: Option<BrokerLock>,
 }
@@ -25,11 +25,13 @@ pub(in crate::log) struct WriterLock {
 struct BrokerLock(PathBuf);
 
 impl WriterLock {
-    /// Fails if a directory made at `path` would be under a running broker.
-    pub(in crate::log) fn check_parent(path: &Path) -> Result<(), Error> {
+    /// Makes the directory if need be, unless that would be under a running broker.
+    pub(crate) fn create(path: &Path) -> Result<Self, Error> {
         let parent =
             std::path::absolute(path).ok().and_then(|path| path.parent()?.canonicalize().ok());
-        parent.map_or(Ok(()), |parent| BrokerLock::share(parent.join(".lock")).map(drop))
+        parent.map(|parent| BrokerLock::share(parent.join(".lock"))).transpose()?;
+        Directory::create(path).map_err(Error::io(path))?;
+        Self::acquire(path)
     }
 
     pub(in crate::log) fn acquire(path: &Path) -> Result<Self, Error> {

@@ -13,14 +13,15 @@ use std::{fmt, fs};
 
 use handles::{Handle, Handles};
 use listing::Listing;
-pub(super) use locks::WriterLock;
+pub(crate) use locks::WriterLock;
 use penstock_core::log::{File, FileKind, FileName, Foreign, Storage, StorageError};
 
 use super::ReadOnlyLog;
 
-pub(super) struct Directory {
+pub(crate) struct Directory {
     path: PathBuf,
     writable: bool,
+    pub(super) syncs: bool,
     /// Held to read while a file is opened and to write while one is replaced, so that no handle to
     /// an old file can be cached under a new one's name.
     listing: RwLock<Listing>,
@@ -51,7 +52,7 @@ impl Directory {
     pub(super) fn open(path: &Path, writable: bool) -> io::Result<Self> {
         let path = path.canonicalize()?;
         let listing = RwLock::new(Listing::read(&path)?);
-        Ok(Self { path, writable, listing, handles: Handles::new() })
+        Ok(Self { path, writable, syncs: true, listing, handles: Handles::new() })
     }
 
     /// Makes the directory and its parents, durably.
@@ -74,7 +75,7 @@ impl Directory {
         fs::read_dir(path).is_ok_and(|entries| entries.flatten().any(is_sign))
     }
 
-    pub(super) fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
@@ -210,11 +211,14 @@ impl Storage for Directory {
     }
 
     fn sync(&self, name: FileName) -> Result<(), StorageError> {
-        let handle = self.handle(name).map_err(explain(name))?;
+        let handle = if self.syncs { self.handle(name).map_err(explain(name))? } else { None };
         handle.map_or(Ok(()), |handle| handle.file.sync_data()).map_err(explain(name))
     }
 
     fn sync_directory(&self) -> Result<(), StorageError> {
+        if !self.syncs {
+            return Ok(());
+        }
         fs::File::open(&self.path)
             .and_then(|directory| directory.sync_all())
             .map_err(explain("the directory"))

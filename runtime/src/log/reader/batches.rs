@@ -111,6 +111,10 @@ impl Batches {
         Poll::Ready(found)
     }
 
+    pub(super) fn stop(&mut self) {
+        *self = Self::new(self.origin().clone(), self.request, self.follows);
+    }
+
     /// The current batch's bytes.
     #[inline]
     pub(super) fn bytes(&self) -> &[u8] {
@@ -149,7 +153,7 @@ impl Batches {
             let Some(info) = self.info else {
                 match (ready!(self.poll_answer(cx))?, self.origin()) {
                     (false, _) if !self.follows => return Poll::Ready(Ok(None)),
-                    (false, Origin::Local(_)) => return Poll::Pending,
+                    (false, Origin::Local(_) | Origin::Served { .. }) => return Poll::Pending,
                     _ => continue,
                 }
             };

@@ -14,19 +14,29 @@ const READ_SIZE: usize = 256 << 10;
 #[derive(Clone)]
 pub(crate) enum Origin {
     Local(ReadOnlyLog),
-    Remote { node: Node, url: String, log: String },
+    /// Whichever log this node serves by that name.
+    Served {
+        node: Node,
+        log: String,
+    },
+    Remote {
+        node: Node,
+        url: String,
+        log: String,
+    },
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Local(log) => log.path().display().fmt(f),
+            Self::Served { log, .. } => f.write_str(log),
             Self::Remote { url, log, .. } => write!(f, "{url}/{log}"),
         }
     }
 }
 
-pub(super) struct Feed {
+pub(crate) struct Feed {
     pub(super) origin: Origin,
     answer: Answer,
     buffer: Vec<u8>,
@@ -39,7 +49,7 @@ enum Answer {
 }
 
 impl Feed {
-    pub(super) fn new(origin: Origin) -> Self {
+    pub(crate) fn new(origin: Origin) -> Self {
         Self { origin, answer: Answer::None, buffer: Vec::new() }
     }
 
@@ -49,37 +59,42 @@ impl Feed {
     }
 
     /// Fetches, and moves to the answer's first piece, which is empty if there is none.
-    pub(super) fn poll_fetch(
+    pub(crate) fn poll_fetch(
         &mut self,
         cx: &mut Context<'_>,
         request: &FetchRequest,
     ) -> Poll<Result<FetchInfo, Error>> {
-        match (&self.origin, &self.answer) {
-            (Origin::Local(log), _) => {
-                let plan =
-                    ready!(log.poll_plan(cx, request)).map_err(|error| log.explain(error))?;
-                self.answer = Answer::Local { rest: plan.range, filled: 0 };
-                return self.poll_piece(cx).map_ok(|()| plan.info);
+        let plan = match &self.origin {
+            Origin::Local(log) => log.poll_plan(cx, request),
+            Origin::Served { node, log } => node.catalog().poll_plan(cx, log, request),
+            Origin::Remote { node, url, log } => {
+                if let Answer::None = self.answer {
+                    let fetch = node.exchange().fetch(url, log, request, GateOptions::new())?;
+                    self.answer = Answer::Remote(fetch);
+                }
+                ready!(self.poll_piece(cx))?;
+                let Answer::Remote(fetch) = &self.answer else { unreachable!("a fetch is open") };
+                return Poll::Ready(Ok(*fetch.info().expect("a fetch that has advanced")));
             }
-            (Origin::Remote { node, url, log }, Answer::None) => {
-                self.answer =
-                    Answer::Remote(node.exchange().fetch(url, log, request, GateOptions::new())?);
-            }
-            _ => {}
-        }
-        ready!(self.poll_piece(cx))?;
-        let Answer::Remote(fetch) = &self.answer else { unreachable!("a remote fetch is open") };
-        Poll::Ready(Ok(*fetch.info().expect("a fetch that has advanced")))
+        };
+        let plan = ready!(plan).map_err(|error| Error::of(&self.origin, error))?;
+        self.answer = Answer::Local { rest: plan.range, filled: 0 };
+        self.poll_piece(cx).map_ok(|()| plan.info)
     }
 
     /// Moves to the next piece, which is empty at the answer's end.
     pub(super) fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         match &mut self.answer {
-            Answer::Local { rest: Some(rest), filled } => {
-                self.buffer.resize(rest.size().min(READ_SIZE).max(self.buffer.len()), 0);
-                *filled =
-                    rest.read(&mut self.buffer).map_err(|error| Error::of(&self.origin, error))?;
-                rest.advance(*filled);
+            Answer::Local { rest, filled } => {
+                *filled = 0;
+                if let Some(mut range) = rest.take() {
+                    self.buffer.resize(range.size().min(READ_SIZE).max(self.buffer.len()), 0);
+                    let read = range.read(&mut self.buffer);
+                    *filled = read.map_err(|error| Error::of(&self.origin, error))?;
+                    range.advance(*filled);
+                    // A reader that pauses should not keep the file open.
+                    *rest = Some(range).filter(|range| range.size() > 0);
+                }
             }
             Answer::Remote(fetch) => {
                 ready!(fetch.poll_advance(cx))

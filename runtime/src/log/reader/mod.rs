@@ -1,6 +1,7 @@
 //! Reading a log's records in order, here or from another node.
 
 mod batches;
+mod entries;
 mod feed;
 mod transactions;
 
@@ -10,7 +11,8 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use batches::Batches;
-pub(crate) use feed::Origin;
+pub(crate) use entries::Entry;
+pub(crate) use feed::{Feed, Origin};
 use penstock_core::batch::{Batch, BatchHeader, Compression, Cursor, Marker, Record};
 use transactions::Transactions;
 
@@ -85,6 +87,9 @@ pub struct Reader {
     transactions: Option<Transactions>,
     codecs: StandardCodecs,
     cursor: Cursor,
+    /// After the record that was last peeked at, and whether that is in a control batch.
+    peeked: Cursor,
+    is_control: bool,
     inflated: bool,
     /// Records before this offset, or before the first that reaches this time, are dropped.
     next_offset: u64,
@@ -105,6 +110,8 @@ impl Reader {
             transactions: committed.then(Transactions::default),
             codecs: StandardCodecs::default(),
             cursor: Cursor::default(),
+            peeked: Cursor::default(),
+            is_control: false,
             inflated: false,
             next_offset: 0,
             time: if let Start::Time(time) = request.start { Some(time) } else { None },
@@ -169,7 +176,7 @@ impl Reader {
     #[cold]
     fn block_on<T>(&mut self, poll: fn(&mut Self, &mut Context<'_>) -> Poll<T>) -> T {
         match self.batches.origin() {
-            Origin::Local(_) => block_on(|cx| poll(self, cx)),
+            Origin::Local(_) | Origin::Served { .. } => block_on(|cx| poll(self, cx)),
             Origin::Remote { node, .. } => node.clone().block_on(|cx| poll(self, cx)),
         }
     }
@@ -180,32 +187,35 @@ impl Reader {
             if !ready!(self.poll_batch(cx))? {
                 return Poll::Ready(Ok(false));
             }
-            let batch = self.batches.check()?;
-            let (header, reject) = (batch.header(), |error| self.batches.reject(error));
-            self.inflated = header.compression() != Compression::None;
-            self.next_offset =
-                self.batches.position().map_or(0, |at| at.offset).max(self.next_offset);
-            let mut records = batch.records(&mut self.codecs).map_err(reject)?;
-            if self.time.is_some() || header.magic() < 2 || header.base_offset() < self.next_offset
-            {
-                let is_wanted = |it: Record<'_>| {
-                    it.offset >= self.next_offset
-                        && self.time.is_none_or(|time| it.timestamp >= time)
-                };
-                while records
-                    .clone()
-                    .next()
-                    .transpose()
-                    .map_err(reject)?
-                    .is_some_and(|it| !is_wanted(it))
-                {
-                    records.next();
-                }
-            }
-            self.cursor = records.into_cursor();
+            self.enter_batch()?;
         }
         self.time = None;
         Poll::Ready(Ok(true))
+    }
+
+    /// Puts the cursor before the first record of the current batch that is wanted.
+    fn enter_batch(&mut self) -> Result<(), Error> {
+        let batch = self.batches.check()?;
+        let (header, reject) = (batch.header(), |error| self.batches.reject(error));
+        self.inflated = header.compression() != Compression::None;
+        self.next_offset = self.batches.position().map_or(0, |at| at.offset).max(self.next_offset);
+        let mut records = batch.records(&mut self.codecs).map_err(reject)?;
+        if self.time.is_some() || header.magic() < 2 || header.base_offset() < self.next_offset {
+            let is_wanted = |it: Record<'_>| {
+                it.offset >= self.next_offset && self.time.is_none_or(|time| it.timestamp >= time)
+            };
+            while records
+                .clone()
+                .next()
+                .transpose()
+                .map_err(reject)?
+                .is_some_and(|it| !is_wanted(it))
+            {
+                records.next();
+            }
+        }
+        self.cursor = records.into_cursor();
+        Ok(())
     }
 
     /// Moves to a batch that applications see. Returns false at the end.

@@ -1,5 +1,6 @@
 //! The settings of a log.
 
+use std::fs;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use penstock_core::batch::{BatchError, Compression};
 use penstock_core::log::{self, LogConfig};
 
-use super::{Log, SCAN_BYTES};
+use super::{CoreLog, Log, SCAN_BYTES};
 use crate::log::files::{Directory, WriterLock};
 use crate::log::{Error, LogError, Loss, StandardCodecs};
 
@@ -102,9 +103,9 @@ impl LogBuilder {
                 "this holds partitions; name one of them, such as topic-0",
             )));
         }
-        WriterLock::check_parent(path)?;
-        Directory::create(path).map_err(Error::io(path))?;
-        let (lock, directory, config) = self.claim(path)?;
+        let lock = WriterLock::create(path)?;
+        let (directory, config) =
+            (Directory::open(path, true).map_err(Error::io(path))?, identified(self.config));
         let directory = Arc::new(directory);
         let log =
             log::Log::open(directory.clone(), config, &mut vec![0; SCAN_BYTES]).map_err(explain)?;
@@ -115,7 +116,9 @@ impl LogBuilder {
     /// The bytes that are dropped go to a `.damaged` file beside their segment.
     pub fn repair(self, directory: impl AsRef<Path>) -> Result<Vec<Loss>, Error> {
         let path = directory.as_ref();
-        let (_lock, directory, config) = self.claim(path)?;
+        let _lock = WriterLock::acquire(path)?;
+        let (directory, config) =
+            (Directory::open(path, true).map_err(Error::io(path))?, identified(self.config));
         let (mut buffer, mut codecs, mut losses) =
             (crate::log::batch_buffer(), StandardCodecs::default(), Vec::new());
         let repaired = log::repair(&directory, config, &mut buffer, &mut codecs, &mut |loss| {
@@ -123,11 +126,26 @@ impl LogBuilder {
         });
         repaired.map(|()| losses).map_err(|error| Error::of(path.display(), error))
     }
+}
 
-    fn claim(&self, path: &Path) -> Result<(WriterLock, Directory, LogConfig), Error> {
-        let lock = WriterLock::acquire(path)?;
-        let mut config = self.config;
-        config.identity = RandomState::new().hash_one(()).max(1);
-        Ok((lock, Directory::open(path, true).map_err(Error::io(path))?, config))
-    }
+/// The core's log alone, for a caller that holds a lock and does its own upkeep.
+pub(crate) fn open_bare(
+    path: &Path,
+    segment_bytes: u32,
+    syncs: bool,
+    buffer: &mut [u8],
+) -> Result<(Arc<Directory>, CoreLog), Error> {
+    let created = if syncs { Directory::create(path) } else { fs::create_dir_all(path) };
+    let mut directory =
+        created.and_then(|()| Directory::open(path, true)).map_err(Error::io(path))?;
+    directory.syncs = syncs;
+    let (directory, mut config) = (Arc::new(directory), identified(LogConfig::new(0)));
+    config.segment_bytes = segment_bytes;
+    let log = log::Log::open(directory.clone(), config, buffer);
+    Ok((directory, log.map_err(|error| Error::of(path.display(), error))?))
+}
+
+fn identified(mut config: LogConfig) -> LogConfig {
+    config.identity = RandomState::new().hash_one(()).max(1);
+    config
 }

@@ -4,7 +4,7 @@ use penstock_core::batch::{Batch, BatchBuilder, BatchError, Compression, NO_TIME
 
 use crate::log::StandardCodecs;
 
-pub(super) struct Encoder {
+pub(crate) struct Encoder {
     builder: BatchBuilder<Vec<u8>>,
     /// A batch stays within this size, unless its first record does not.
     size_max: usize,
@@ -14,18 +14,18 @@ pub(super) struct Encoder {
 }
 
 impl Encoder {
-    pub(super) fn new(size_max: usize, compression: Compression) -> Self {
+    pub(crate) fn new(size_max: usize, compression: Compression) -> Self {
         let (builder, codecs) = (BatchBuilder::new(Vec::new()), StandardCodecs::default());
         Self { builder, size_max, compression, codecs, compressed: Vec::new() }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.builder.count() == 0
     }
 
     /// Returns false, and adds nothing, if the record belongs in the next batch.
     #[inline]
-    pub(super) fn push(
+    pub(crate) fn push(
         &mut self,
         record: &NewRecord<'_>,
         now: impl FnOnce() -> i64,
@@ -47,7 +47,7 @@ impl Encoder {
         }
     }
 
-    pub(super) fn finish(&mut self) -> Result<Batch<'_>, BatchError> {
+    pub(crate) fn finish(&mut self) -> Result<Batch<'_>, BatchError> {
         let compressed = &mut self.compressed;
         self.builder.finish_compressed(self.compression, &mut self.codecs, move |size| {
             compressed.resize(size, 0);
@@ -56,7 +56,7 @@ impl Encoder {
     }
 
     /// One huge batch must not leave huge buffers behind.
-    pub(super) fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         if self.builder.size() > 4 << 20 {
             *self = Self::new(self.size_max, self.compression);
         }

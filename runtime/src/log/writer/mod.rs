@@ -12,8 +12,9 @@ use std::task::{Context, Poll};
 use std::time::SystemTime;
 use std::{fmt, io, mem};
 
+pub(crate) use builder::open_bare;
 pub use builder::{Durability, LogBuilder};
-use encoder::Encoder;
+pub(crate) use encoder::Encoder;
 use janitor::{Chores, Janitor};
 use penstock_core::batch::{Batch, BatchError, NewRecord};
 pub use producer::{Producer, ProducerOptions};
@@ -23,7 +24,7 @@ use super::{Error, LogError, ReadOnlyLog, Recovered, StandardCodecs};
 use crate::io::{Waiters, block_on, lock};
 
 /// How much is read at a time in recovery and truncation.
-const SCAN_BYTES: usize = 256 << 10;
+pub(crate) const SCAN_BYTES: usize = 256 << 10;
 
 type CoreLog = penstock_core::log::Log<Arc<Directory>>;
 
@@ -54,7 +55,7 @@ struct Writer {
     lock: Option<WriterLock>,
 }
 
-fn now() -> i64 {
+pub(crate) fn now() -> i64 {
     millis_since_1970(SystemTime::now())
 }
 

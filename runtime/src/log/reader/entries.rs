@@ -1,0 +1,50 @@
+//! Reading a logged edge, whose control batches matter and whose reader may have to wait for room.
+
+use std::task::{Context, Poll, ready};
+
+use penstock_core::batch::Cursor;
+use penstock_core::logged::Control;
+
+use super::Reader;
+use crate::log::Error;
+
+pub(crate) enum Entry<'a> {
+    Record(&'a [u8]),
+    /// `None` if it is not Penstock's, or of a later version.
+    Control(Option<Control<'a>>),
+}
+
+impl Reader {
+    /// The next entry of a log that is followed, with its offset. It stays the next until it is skipped.
+    #[inline]
+    pub(crate) fn poll_peek(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(u64, Entry<'_>), Error>> {
+        while self.cursor.is_done() {
+            let header = ready!(self.batches.poll_next(cx))?.expect("a followed log has no end");
+            self.enter_batch()?;
+            self.is_control = header.is_control();
+        }
+        self.peeked = self.cursor;
+        let bytes = if self.inflated { self.codecs.output() } else { self.batches.bytes() };
+        let record = self.peeked.next(bytes).map_err(|error| self.batches.reject(error))?;
+        let record = record.expect("the cursor is not done");
+        let entry = match self.is_control {
+            true => Entry::Control(Control::read(&self.batches.check()?)),
+            false => Entry::Record(record.value.unwrap_or_default()),
+        };
+        Poll::Ready(Ok((record.offset, entry)))
+    }
+
+    #[inline]
+    pub(crate) fn skip_peeked(&mut self) {
+        self.cursor = self.peeked;
+    }
+
+    /// Gives back the fetch and the buffers. Only the position is still of use.
+    pub(crate) fn stop(&mut self) {
+        (self.cursor, self.codecs) = (Cursor::default(), Default::default());
+        self.batches.stop();
+    }
+}

@@ -1,0 +1,198 @@
+//! Feeding a gate from logs, through a small local partition for each.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker, ready};
+use std::time::{Duration, Instant};
+
+use penstock_core::logged::Control;
+use penstock_core::{InputGate, PendingRecord, ResultPartition};
+
+use super::{LoggedSource, beside};
+use crate::io::lock;
+use crate::log::{self, Entry, Position, ReadOptions, Reader, Start};
+use crate::{
+    Cause, Detail, EmitError, Flush, GateOptions, Node, OpenError, PartitionOptions, Route, Source,
+};
+
+/// What all of a gate's fetches may ask for at once. A fetch keeps a file open until it is sent.
+const FETCH_BYTES: usize = 16 << 20;
+
+const LOCAL_PARTITION: PartitionOptions =
+    PartitionOptions::new().flush(Flush::OnDemand).floating_segments(1).barriers_in_stream();
+
+pub(crate) struct Feeder {
+    channels: Vec<Channel>,
+    due: Arc<Mutex<Due>>,
+}
+
+struct Channel {
+    reader: Reader,
+    /// `None` once the log has ended or failed.
+    output: Option<ResultPartition>,
+    pending: Option<PendingRecord>,
+    start: Position,
+    next_offset: u64,
+    /// Until then, a log that is not there may be about to be opened.
+    patient_until: Option<Instant>,
+    waker: Waker,
+}
+
+/// The channels that may have something to do, each at most once.
+struct Due {
+    order: VecDeque<usize>,
+    is_due: Vec<bool>,
+    reader: Waker,
+}
+
+struct ChannelWaker(Arc<Mutex<Due>>, usize);
+
+impl Wake for ChannelWaker {
+    fn wake(self: Arc<Self>) {
+        let mut due = lock(&self.0);
+        if !std::mem::replace(&mut due.is_due[self.1], true) {
+            due.order.push_back(self.1);
+        }
+        let reader = due.reader.clone();
+        drop(due);
+        reader.wake();
+    }
+}
+
+impl Feeder {
+    pub(super) fn open(
+        node: &Node,
+        sources: &[LoggedSource<'_>],
+        options: GateOptions,
+    ) -> Result<(Self, InputGate), OpenError> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let (order, is_due) = ((0..sources.len()).collect(), vec![true; sources.len()]);
+        let due = Arc::new(Mutex::new(Due { order, is_due, reader: Waker::noop().clone() }));
+        let max_bytes =
+            ((FETCH_BYTES / sources.len().max(1)) as u32).max(node.limits().segment_size);
+        let (mut channels, mut inputs) = (Vec::new(), Vec::new());
+        for (index, source) in sources.iter().enumerate() {
+            let (origin, start) = (source.origin(node)?, source.position);
+            let from =
+                if start.log == 0 { Start::Offset(start.offset) } else { Start::Resume(start) };
+            let reading = ReadOptions::new().start(from).follow().max_bytes(max_bytes);
+            let own = beside(source.partition, SERIAL.fetch_add(1, Ordering::Relaxed));
+            inputs.push(Source::local(own, 0));
+            channels.push(Channel {
+                reader: Reader::new(origin, reading.max_wait(Duration::MAX)),
+                output: Some(node.exchange().partition(own, Route::forward(), LOCAL_PARTITION)?),
+                pending: None,
+                start,
+                next_offset: start.offset,
+                patient_until: Instant::now().checked_add(options.partition_wait()),
+                waker: Arc::new(ChannelWaker(due.clone(), index)).into(),
+            });
+        }
+        Ok((Self { channels, due }, node.exchange().gate(&inputs, GateOptions::new())?))
+    }
+
+    /// Gives one turn to each channel that is due, and has the waker woken when another is.
+    pub(crate) fn feed(&mut self, cx: &mut Context<'_>) {
+        let mut due = lock(&self.due);
+        due.reader.clone_from(cx.waker());
+        for _ in 0..due.order.len() {
+            let Some(index) = due.order.pop_front() else { return };
+            due.is_due[index] = false;
+            drop(due);
+            self.channels[index].feed();
+            due = lock(&self.due);
+        }
+    }
+
+    /// Each record and event has one offset, and the newest fetch has vouched for all before it.
+    pub(crate) fn position(&self, channel: usize, items_read: u64) -> Position {
+        let Channel { reader, start, .. } = &self.channels[channel];
+        Position { offset: start.offset + items_read, ..reader.position().unwrap_or(*start) }
+    }
+}
+
+impl Channel {
+    fn feed(&mut self) {
+        let Some(mut output) = self.output.take() else { return };
+        match self.poll_copy(&mut Context::from_waker(&self.waker.clone()), &mut output) {
+            Poll::Ready(Ok(())) => drop(output.finish()),
+            Poll::Ready(Err(cause)) => output.fail_with(cause),
+            Poll::Pending => {
+                let _the_gate_knows_of_a_failure = output.flush();
+                self.output = Some(output);
+                return;
+            }
+        }
+        self.reader.stop();
+    }
+
+    /// Ready at the log's end.
+    fn poll_copy(
+        &mut self,
+        cx: &mut Context<'_>,
+        output: &mut ResultPartition,
+    ) -> Poll<Result<(), Cause>> {
+        loop {
+            let is_patient = || self.patient_until.is_none_or(|until| Instant::now() < until);
+            let (offset, entry) = match ready!(self.reader.poll_peek(cx)).map_err(|it| it.cause()) {
+                Err(Cause::NoSuchLog) if self.next_offset == self.start.offset && is_patient() => {
+                    log::wake_soon(cx.waker());
+                    return Poll::Pending;
+                }
+                peeked => peeked?,
+            };
+            let unreadable = |why| Poll::Ready(Err(Cause::LogUnreadable(Detail::new(why))));
+            let (written, len) = match entry {
+                _ if offset != self.next_offset => return unreadable("records are missing"),
+                Entry::Record(record) => (write(output, &mut self.pending, record), record.len()),
+                Entry::Control(Some(Control::Event(event))) => {
+                    (output.try_emit_event(event), event.size())
+                }
+                Entry::Control(Some(Control::End | Control::Acknowledged)) => {
+                    return Poll::Ready(Ok(()));
+                }
+                Entry::Control(Some(Control::Failed(reason))) => {
+                    return Poll::Ready(Err(Cause::ProducerFailed(reason)));
+                }
+                Entry::Control(_) => return unreadable("it holds something of a later version"),
+            };
+            match written {
+                Ok(()) => {
+                    self.reader.skip_peeked();
+                    self.next_offset += 1;
+                }
+                Err(EmitError::Full { .. }) => {
+                    ready!(output.poll_ready(cx, 0, len)).map_err(cause_of)?
+                }
+                Err(error) => return Poll::Ready(Err(cause_of(error))),
+            }
+        }
+    }
+}
+
+#[inline]
+fn write(
+    output: &mut ResultPartition,
+    pending: &mut Option<PendingRecord>,
+    record: &[u8],
+) -> Result<(), EmitError> {
+    if pending.is_none() {
+        match output.try_emit_to(0, record) {
+            Err(EmitError::SpansSegments { .. }) => {}
+            whole => return whole,
+        }
+    }
+    let large = pending.get_or_insert_with(|| PendingRecord::new(0, record.len()));
+    output.try_write(large, &record[large.written()..]).map(|()| *pending = None)
+}
+
+fn cause_of(error: EmitError) -> Cause {
+    match error {
+        EmitError::Failed(failure) => failure.cause,
+        EmitError::TooLarge { len, limit } => {
+            Cause::RecordTooLarge { len: len as u32, limit: limit as u32 }
+        }
+        other => Cause::Other(Detail::new(other)),
+    }
+}

@@ -1,0 +1,238 @@
+//! The logs of one partition, which its appender, its consumers' acknowledgements and its owner share.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
+use std::{fmt, mem};
+
+use penstock_core::batch::Batch;
+use penstock_core::logged::{Control, LoggedSubpartition};
+
+use super::LoggedOptions;
+use crate::io::{Waiters, lock};
+use crate::log::{self, Directory, Error, LogError, Position, ReadOnlyLog, WriterLock};
+use crate::{Cause, Detail, Event};
+
+/// Acknowledgements that have been dealt with wait this many deep for their fetches to come back.
+const OUTCOMES_KEPT: usize = 16;
+
+pub(crate) struct Logs {
+    pub(super) each: Vec<Subpartition>,
+    budget: u64,
+    waits: bool,
+    state: Mutex<State>,
+    changed: Condvar,
+    lock: Mutex<Option<WriterLock>>,
+}
+
+pub(super) struct Subpartition {
+    writer: Mutex<LoggedSubpartition<Arc<Directory>>>,
+    pub(super) read_only: ReadOnlyLog,
+    outcomes: Mutex<VecDeque<(Position, Result<(), LogError>)>>,
+}
+
+#[derive(Default)]
+struct State {
+    bytes: u64,
+    /// The newest barrier that each log has.
+    checkpoints: Vec<Option<u64>>,
+    unacknowledged: usize,
+    releases: VecDeque<(usize, Position)>,
+    awaiting_release: Waiters,
+    has_ended: bool,
+    failure: Option<Cause>,
+    /// Woken when the partition is closed.
+    appender: Option<Waker>,
+}
+
+impl Logs {
+    /// Changes no record unless every log can be restored.
+    pub(super) fn open(names: &[String], options: &LoggedOptions) -> Result<Self, Error> {
+        let path = |index: usize| options.directory.join(&names[index]);
+        // One lock stands for all, since a descriptor each would be too many.
+        let (lock, mut buffer) = (WriterLock::create(&path(0))?, vec![0; log::SCAN_BYTES]);
+        let mut opened = Vec::new();
+        for path in (0..names.len()).map(path) {
+            let segment_bytes = options.segment_bytes(names.len());
+            let (directory, log) =
+                log::open_bare(&path, segment_bytes, options.syncs, &mut buffer)?;
+            let offset = options.restore.offset(log.view());
+            opened.push((directory, offset.map_err(|it| Error::of(path.display(), it))?, log));
+        }
+        let mut state = State { checkpoints: vec![None; names.len()], ..State::default() };
+        let restore = |(directory, offset, log): (Arc<Directory>, _, _)| {
+            let writer = LoggedSubpartition::new(log, offset, &mut buffer)
+                .map_err(|error| Error::of(directory.path().display(), error))?;
+            state.bytes += writer.bytes();
+            state.unacknowledged += usize::from(!writer.is_acknowledged());
+            let read_only = ReadOnlyLog::new(directory, *writer.extent(), true);
+            Ok(Subpartition { writer: writer.into(), read_only, outcomes: Mutex::default() })
+        };
+        Ok(Self {
+            each: opened.into_iter().map(restore).collect::<Result<_, Error>>()?,
+            budget: options.budget,
+            waits: options.waits,
+            state: state.into(),
+            changed: Condvar::new(),
+            lock: Some(lock).into(),
+        })
+    }
+
+    pub(super) fn append(&self, index: usize, batch: &Batch<'_>) -> Result<(), Cause> {
+        let size = batch.header().size() as u64;
+        let fits = |state: &State| state.bytes + size <= self.budget;
+        let may_come_to_fit = self.waits && size <= self.budget - self.budget / 4;
+        if !fits(&*self.wait_until(|state| fits(state) || !may_come_to_fit)?) {
+            return Err(Cause::DiskBudget { bytes: self.budget });
+        }
+        self.change(index, |writer| writer.append(batch, log::now())).map_err(unwritable)
+    }
+
+    pub(super) fn append_control(
+        &self,
+        index: usize,
+        control: Control<'_>,
+        buffer: &mut [u8],
+    ) -> Result<(), Cause> {
+        let appended = self.change(index, |it| it.append_control(control, log::now(), buffer));
+        if let (Ok(()), Control::Event(Event::Barrier(barrier))) = (appended, control) {
+            self.update(|state| state.checkpoints[index] = Some(barrier.checkpoint));
+        }
+        appended.map_err(unwritable)
+    }
+
+    pub(super) fn sync(&self) -> Result<(), Cause> {
+        self.each.iter().try_for_each(|it| lock(&it.writer).sync()).map_err(unwritable)
+    }
+
+    pub(super) fn end_offset(&self, index: usize) -> u64 {
+        lock(&self.each[index].writer).end_offset()
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        lock(&self.state).bytes
+    }
+
+    /// The appender has stopped, with this outcome.
+    pub(super) fn settle(&self, outcome: Result<(), Cause>) {
+        self.update(|state| {
+            (state.has_ended, state.failure) = (true, state.failure.or(outcome.err()))
+        });
+    }
+
+    /// Ready when the appender is to stop.
+    pub(super) fn poll_closed(&self, cx: &mut Context<'_>) -> Poll<Cause> {
+        let mut state = lock(&self.state);
+        state.appender = Some(cx.waker().clone());
+        state.failure.map_or(Poll::Pending, Poll::Ready)
+    }
+
+    pub(super) fn wait_for_barrier(&self, checkpoint: u64) -> Result<(), Cause> {
+        let is_logged = |state: &State| state.checkpoints.iter().all(|&it| it >= Some(checkpoint));
+        let state = self.wait_until(|state| is_logged(state) || state.has_ended)?;
+        let never = Cause::ProducerFailed(Detail::new("it finished without that barrier"));
+        if is_logged(&state) { Ok(()) } else { Err(state.failure.unwrap_or(never)) }
+    }
+
+    pub(super) fn wait_until_acknowledged(&self) -> Result<(), Cause> {
+        self.wait_until(|state| state.unacknowledged == 0).map(drop)
+    }
+
+    /// Has what is before `position` released, on the thread that is in [`release_all`](Self::release_all).
+    pub(crate) fn poll_release(
+        &self,
+        cx: &mut Context<'_>,
+        index: usize,
+        position: Position,
+    ) -> Poll<Result<(), LogError>> {
+        let (mut state, mut outcomes) = (lock(&self.state), lock(&self.each[index].outcomes));
+        let done = outcomes.iter().position(|(released, _)| *released == position);
+        if let Some((_, outcome)) = done.and_then(|at| outcomes.remove(at)) {
+            return Poll::Ready(outcome);
+        }
+        if !state.releases.contains(&(index, position)) {
+            state.releases.push_back((index, position));
+            self.changed.notify_all();
+        }
+        state.awaiting_release.add(cx.waker());
+        Poll::Pending
+    }
+
+    /// Returns when the partition is closed.
+    pub(super) fn release_all(&self) {
+        loop {
+            let is_idle =
+                |state: &mut State| state.releases.is_empty() && lock(&self.lock).is_some();
+            let state = self.changed.wait_while(lock(&self.state), is_idle);
+            let next = state.unwrap_or_else(PoisonError::into_inner).releases.front().copied();
+            let Some((index, position)) = next else { return };
+            let Subpartition { read_only, outcomes, .. } = &self.each[index];
+            let (outcome, is_last) = self.change(index, |writer| {
+                let before = writer.is_acknowledged();
+                let outcome = writer.release(position, log::now(), |it| read_only.show(it, false));
+                (outcome, !before && writer.is_acknowledged())
+            });
+            let mut state = lock(&self.state);
+            let mut outcomes = lock(outcomes);
+            outcomes.truncate(OUTCOMES_KEPT);
+            outcomes.push_front((position, outcome));
+            state.releases.pop_front();
+            let waiters = mem::take(&mut state.awaiting_release);
+            drop((outcomes, state));
+            // The consumer is answered before the owner hears, and perhaps closes the node.
+            waiters.wake();
+            self.update(|state| state.unacknowledged -= usize::from(is_last));
+        }
+    }
+
+    pub(super) fn stop_appender(&self) {
+        let waker = self.update(|state| {
+            state.failure.get_or_insert(Cause::ProducerDropped);
+            state.appender.take()
+        });
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    /// The appender must have stopped.
+    pub(super) fn close(&self) -> Result<(), Error> {
+        let close = |it: &Subpartition| {
+            lock(&it.writer).close().map_err(|error| it.read_only.explain(error))
+        };
+        let closed = self.each.iter().map(close).fold(Ok(()), Result::and);
+        self.update(|_| *lock(&self.lock) = None);
+        closed
+    }
+
+    fn change<T>(
+        &self,
+        index: usize,
+        work: impl FnOnce(&mut LoggedSubpartition<Arc<Directory>>) -> T,
+    ) -> T {
+        let Subpartition { writer, read_only, .. } = &self.each[index];
+        let mut writer = lock(writer);
+        let (before, result) = (writer.bytes(), work(&mut writer));
+        read_only.show(writer.extent(), false);
+        let mut state = lock(&self.state);
+        state.bytes = state.bytes - before + writer.bytes();
+        drop((state, writer));
+        read_only.wake_readers();
+        result
+    }
+
+    fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut lock(&self.state));
+        self.changed.notify_all();
+        result
+    }
+
+    fn wait_until(&self, holds: impl Fn(&State) -> bool) -> Result<MutexGuard<'_, State>, Cause> {
+        let state =
+            self.changed.wait_while(lock(&self.state), |it| !holds(it) && it.failure.is_none());
+        let state = state.unwrap_or_else(PoisonError::into_inner);
+        state.failure.filter(|_| !holds(&state)).map_or(Ok(state), Err)
+    }
+}
+
+pub(super) fn unwritable(error: impl fmt::Display) -> Cause {
+    Cause::LogUnwritable(Detail::new(error))
+}

@@ -3,6 +3,7 @@
 mod commands;
 mod crew;
 mod lines;
+mod metrics;
 mod options;
 mod report;
 mod sizing;
@@ -11,7 +12,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{bench, log, recv, send, serve, shuffle};
+use commands::{bench, log, recv, send, serve, shuffle, top};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing_subscriber::filter::LevelFilter;
 
@@ -39,6 +40,8 @@ enum Command {
     Log(log::Command),
     /// Let other machines read the logs in a directory
     Serve(serve::Args),
+    /// Watch the channels of a command that was given --metrics
+    Top(top::Args),
     /// Measure speed on this machine
     #[command(subcommand)]
     Bench(bench::Command),
@@ -64,6 +67,7 @@ fn main() -> ExitCode {
         Command::Recv(args) => recv::run(args),
         Command::Log(command) => log::run(command),
         Command::Serve(args) => serve::run(args),
+        Command::Top(args) => top::run(args),
         Command::Bench(command) => bench::run(command),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

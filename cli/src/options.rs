@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
+use penstock::batch::Compression;
 use penstock::log::Durability;
 use penstock::{Node, NodeBuilder, Route};
 
@@ -44,6 +45,27 @@ pub(crate) fn delimiter(text: &str) -> Result<char, &'static str> {
         Ok('\t')
     } else {
         text.parse().map_err(|_| r"expected one character, or \t")
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Codec {
+    None,
+    Gzip,
+    Snappy,
+    Lz4,
+    Zstd,
+}
+
+impl From<Codec> for Compression {
+    fn from(codec: Codec) -> Self {
+        match codec {
+            Codec::None => Self::None,
+            Codec::Gzip => Self::Gzip,
+            Codec::Snappy => Self::Snappy,
+            Codec::Lz4 => Self::Lz4,
+            Codec::Zstd => Self::Zstd,
+        }
     }
 }
 

@@ -12,7 +12,7 @@ const SEGMENTS_PER_CHANNEL: usize = 3;
 const SEGMENTS_PER_LINK: usize = 3;
 const SEGMENTS_BESIDES: usize = 16;
 /// A generous figure for a channel's entries in all of a node's tables.
-const TABLE_BYTES_PER_CHANNEL: usize = 3 << 10;
+const TABLE_BYTES_PER_CHANNEL: usize = 4 << 10;
 /// Slots beyond the planned ones, for strangers and for peers that dial again.
 const SPARE_SLOTS: usize = 8;
 
@@ -49,6 +49,7 @@ impl Sizing {
 
     pub(crate) fn node(&self) -> NodeBuilder {
         let node = Node::builder().memory(self.bytes).segment_size(self.segment_size);
-        node.channels(self.channels + SPARE_SLOTS).links(self.links)
+        let slots = self.channels + SPARE_SLOTS;
+        node.channels(slots).fetches(slots).links(self.links)
     }
 }

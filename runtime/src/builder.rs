@@ -21,6 +21,7 @@ pub struct NodeBuilder {
     /// Holds the segment size, the record limit and the timeouts. The counts are worked out last.
     config: Config<'static>,
     channels: Option<usize>,
+    fetches: Option<usize>,
     links: Option<usize>,
     join_memory: Option<usize>,
     spill_dir: Option<PathBuf>,
@@ -40,6 +41,7 @@ impl NodeBuilder {
             memory: 64 << 20,
             config: Config::new(Limits::new(0)),
             channels: None,
+            fetches: None,
             links: None,
             join_memory: None,
             spill_dir: None,
@@ -72,11 +74,17 @@ impl NodeBuilder {
         self
     }
 
-    /// How many subpartitions, input channels and remote consumers may each be open at once,
-    /// with a quarter as many fetches.
+    /// How many subpartitions, input channels and remote consumers may each be open at once.
     /// By default two for each segment that the memory would hold, and at least 16.
     pub fn channels(mut self, count: usize) -> Self {
         self.channels = Some(count);
+        self
+    }
+
+    /// How many fetches the node may make at once, and serve. A remote channel of a logged edge is
+    /// one on each side. By default a quarter of the channels.
+    pub fn fetches(mut self, count: usize) -> Self {
+        self.fetches = Some(count);
         self
     }
 
@@ -209,7 +217,7 @@ impl NodeBuilder {
         let channels = saturate(self.channels.unwrap_or(channels.clamp(16, 1 << 24)));
         (limits.subpartitions, limits.channels, limits.requests) = (channels, channels, channels);
         (limits.partitions, limits.gates) = (channels, channels);
-        limits.fetches = channels.div_ceil(4);
+        limits.fetches = self.fetches.map_or(channels.div_ceil(4), saturate);
         let links = (self.memory / segment_size.max(4 << 10) / 16).clamp(2, 256);
         limits.links = saturate(self.links.unwrap_or(links));
 

@@ -63,7 +63,7 @@ public final class LogPeer {
     private static void fill() throws Exception {
         var topics = new ArrayList<NewTopic>();
         for (String codec : CODECS) topics.addAll(List.of(topic(codec), topic("ours-" + codec)));
-        topics.add(topic("transactions"));
+        topics.addAll(List.of(topic("transactions"), topic("lines.0"), topic("ticks.0")));
         topics.add(topic("trimmed", "message.timestamp.type", "LogAppendTime"));
         topics.add(topic("compacted", "cleanup.policy", "compact", "segment.ms", "100",
                 "min.cleanable.dirty.ratio", "0.01", "file.delete.delay.ms", "0"));

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import subprocess
 from pathlib import Path
 
@@ -34,7 +35,11 @@ class Files(Case):
 
         ours = [f"ours-{codec}" for codec in CODECS]
         self.append_and_dump()
+        edges = self.write_logged_edges()
         with self.broker:
+            for topic, values in edges.items():
+                consumed = json.loads(run_java("LogPeer", self.broker.address, "dump", topic)[0])
+                self.assertEqual([decoded(record["value"]) for record in consumed], values)
             self.assert_same_records(*ours, "gzip", "transactions:committed", "compacted")
         self.assertNotRegex(self.broker.output.read_text(), "(?i)corrupt|invalid")
         penstock("log", "verify", self.broker.data)
@@ -118,3 +123,30 @@ class Files(Case):
                 self.assertEqual(output.count("\n| offset: "), len(CODECS) * len(sizes))
                 for codec in CODECS:
                     self.assertIn(f"compresscodec: {codec} ", output)
+
+    def write_logged_edges(self) -> dict[str, list[str]]:
+        """Returns the values that each topic should have."""
+        edges = {
+            "lines.0": [f"line {number}\n" for number in range(50_000)],
+            "ticks.0": [f"tick {number}" for number in range(10_000)],
+        }
+        (self.scratch / "lines").write_text("".join(edges["lines.0"]))
+        options = ("--consumers", 1, "--listen", "tcp://127.0.0.1:0", "--codec", "lz4")
+        send, _ = self.listening(
+            command("send", self.scratch / "lines", "--log", self.broker.data, *options)
+        )
+        assert send.stderr
+        self.assertIn(b"everything is logged", send.stderr.readline())
+        send.kill()
+        example = Path(os.environ["EXAMPLES"], "logged_edge")
+        subprocess.run([example, self.broker.data], check=True, timeout=60)
+
+        for topic, values in edges.items():
+            files = ",".join(map(str, sorted(self.partition(topic).glob("*.log"))))
+            dump = run_java("kafka.tools.DumpLogSegments", "--print-data-log", "--files", files)
+            self.assertEqual(dump[1], "")
+            self.assertNotRegex(dump[0], "isvalid: false|invalid bytes|Exception")
+            payloads = re.findall(r"payload: (.*)", dump[0])
+            self.assertEqual(payloads, [value.strip() for value in values])
+            self.assertEqual(dump[0].count("isControl: true"), 1 if topic == "lines.0" else 111)
+        return edges

@@ -8,6 +8,7 @@ use clap::ValueEnum;
 use penstock::{Gate, Node, PartitionId, Route, Writer};
 
 use crate::crew::Crew;
+use crate::metrics::Metrics;
 use crate::options::{self, Network, Via};
 use crate::report;
 
@@ -62,6 +63,8 @@ pub(crate) struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    metrics: Metrics,
+    #[command(flatten)]
     network: Network,
 }
 
@@ -99,6 +102,7 @@ pub(crate) fn run(Command::Shuffle(args): Command) -> Result<()> {
             args.via.start(node).map(|(producing, consuming)| (Some(producing), Some(consuming)))?
         }
     };
+    args.metrics.serve(&producing.iter().chain(&consuming).collect::<Vec<_>>())?;
     let url = args
         .from
         .clone()

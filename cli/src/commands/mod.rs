@@ -7,3 +7,4 @@ pub(crate) mod recv;
 pub(crate) mod send;
 pub(crate) mod serve;
 pub(crate) mod shuffle;
+pub(crate) mod top;

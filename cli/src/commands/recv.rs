@@ -3,16 +3,25 @@
 use std::collections::HashSet;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::task::Poll;
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
-use penstock::{Gate, GateOptions, PartitionId, Source};
+use penstock::log::Position;
+use penstock::logged::LoggedSource;
+use penstock::{Cause, Gate, GateOptions, Node, PartitionId, ReadError, Source};
 
 use crate::crew::Crew;
 use crate::lines::EDGE;
+use crate::metrics::Metrics;
 use crate::options::{self, Memory, Network};
 use crate::report::{Progress, Tally};
 use crate::sizing::Sizing;
+
+const PARTITION: PartitionId = PartitionId::new(EDGE, 0);
+
+/// A sender listens before it has recovered its logs.
+const LOG_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -22,6 +31,14 @@ pub(crate) struct Args {
     /// Which consumer this is, counted from 0
     #[arg(long, value_name = "I")]
     index: u32,
+    /// Resume after this many lines of a `send --log`; give it once for each --from
+    #[arg(long, value_name = "N")]
+    offset: Vec<u64>,
+    /// Leave the logs of `send --log` unacknowledged, so that they can be read again
+    #[arg(long)]
+    keep: bool,
+    #[command(flatten)]
+    metrics: Metrics,
     #[command(flatten)]
     memory: Memory,
     #[command(flatten)]
@@ -33,33 +50,86 @@ pub(crate) fn run(args: Args) -> Result<()> {
     if let Some(url) = args.from.iter().find(|&url| !seen.insert(url)) {
         bail!("--from {url} is given twice, and a sender can be read only once");
     }
-    let node = Sizing::fit(args.memory.bytes, 1, args.from.len(), args.from.len())?.node();
+    let senders = args.from.len();
+    ensure!([0, senders].contains(&args.offset.len()), "give --offset once for each --from");
+    let node = Sizing::fit(args.memory.bytes, 1, 2 * senders, senders)?.node();
     let node = args.network.apply(node).start()?;
-    let source = |url| Source::new(url, PartitionId::new(EDGE, 0), args.index as usize);
-    let sources: Vec<_> = args.from.iter().map(String::as_str).map(source).collect();
-    let options = GateOptions::new().manual_acknowledgement();
-    let mut gate = node.gate_with(&sources, options)?;
-    let mut outcome = gate.watch().expect("a new gate has no watch");
+    args.metrics.serve(&[&node])?;
 
     let progress = Progress::start(None, io::stdout().is_terminal());
-    let bar = progress.bar.clone();
-    let crew = Crew::new();
+    let mut received = None;
+    if args.offset.is_empty() {
+        received = Some(receive(&args, &node, &progress.bar));
+    }
+    let cause = |error: &Error| {
+        error.downcast_ref::<Cause>().copied().or(error.downcast_ref().map(ReadError::cause))
+    };
+    let tallies = match received {
+        Some(Err(error)) if cause(&error) == Some(Cause::Logged) && progress.bar.position() > 0 => {
+            Err(error.context("either every sender has --log or none does"))
+        }
+        Some(outcome) if outcome.as_ref().err().and_then(cause) != Some(Cause::Logged) => outcome,
+        _ => receive_logged(&args, &node, &progress.bar).map(|tally| vec![tally]),
+    };
+    node.close();
+    progress.summarize("received", tallies?);
+    Ok(())
+}
+
+fn receive(args: &Args, node: &Node, bar: &ProgressBar) -> Result<Vec<Tally>> {
+    let source = |url| Source::new(url, PARTITION, args.index as usize);
+    let sources: Vec<_> = args.from.iter().map(String::as_str).map(source).collect();
+    let mut gate = node.gate_with(&sources, GateOptions::new().manual_acknowledgement())?;
+    let mut outcome = gate.watch().expect("a new gate has no watch");
+    let (crew, bar, from) = (Crew::new(), bar.clone(), args.from.clone());
     crew.spawn(move |blame| {
         let written = write_all(&mut gate, &bar);
         let (tally, mut gate) = blame.settle(written, gate, |gate, reason| gate.fail(reason))?;
         gate.acknowledge()?;
         Ok(tally)
     })?;
-    crew.spawn(move |_| {
-        let failure = outcome.wait().err();
-        failure.map_or(Ok(Tally::default()), |it| {
-            Err(anyhow!("reading {EDGE}/0 from {}: {}", args.from[it.channel], it.cause))
-        })
+    crew.spawn(move |_| match outcome.wait() {
+        Ok(()) => Ok(Tally::default()),
+        Err(it) => {
+            Err(Error::new(it.cause)
+                .context(format!("reading {PARTITION} from {}", from[it.channel])))
+        }
     })?;
-    let tallies = crew.wait();
-    node.close();
-    progress.summarize("received", tallies?);
-    Ok(())
+    crew.wait()
+}
+
+fn receive_logged(args: &Args, node: &Node, bar: &ProgressBar) -> Result<Tally> {
+    let source = |(channel, url): (usize, _)| {
+        let offset = args.offset.get(channel).copied().unwrap_or(0);
+        LoggedSource::new(url, PARTITION, args.index as usize)
+            .at(Position { offset, ..Position::default() })
+    };
+    let sources: Vec<_> = args.from.iter().map(String::as_str).enumerate().map(source).collect();
+    let mut gate =
+        node.logged_gate(&sources, GateOptions::new().partition_timeout(LOG_PATIENCE))?;
+    let written = write_all(&mut gate, bar);
+    let position = |channel| gate.position(channel).expect("a logged channel");
+    let tally =
+        written.map_err(|error| match error.downcast_ref::<ReadError>().map(ReadError::cause) {
+            Some(Cause::NoSuchLog) => {
+                anyhow!("{error}; check --index, and that every sender has --log")
+            }
+            Some(
+                Cause::ConnectionLost(_)
+                | Cause::PeerSilent
+                | Cause::NodeClosed
+                | Cause::ProducerFailed(_),
+            ) => {
+                let offsets = (0..sources.len())
+                    .map(|channel| format!(" --offset {}", position(channel).offset));
+                anyhow!("{error}; resume with{}", offsets.collect::<String>())
+            }
+            _ => error,
+        })?;
+    for (channel, source) in sources.iter().enumerate().filter(|_| !args.keep) {
+        node.acknowledge(source.at(position(channel))).context("every line was written, but")?;
+    }
+    Ok(tally)
 }
 
 fn write_all(gate: &mut Gate, bar: &ProgressBar) -> Result<Tally> {

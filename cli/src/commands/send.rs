@@ -1,13 +1,16 @@
 //! `penstock send`: the producing half of a shuffle.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
-use penstock::PartitionId;
+use penstock::logged::{LoggedOptions, Restore};
+use penstock::{PartitionId, Route};
 
 use crate::crew::Crew;
-use crate::lines::{EDGE, Inputs, Producer};
-use crate::options::{self, Memory, Network, Routing};
+use crate::lines::{EDGE, Inputs, Producer, Resumption};
+use crate::metrics::Metrics;
+use crate::options::{self, By, Memory, Network, Routing};
 use crate::report::{self, Tally};
 use crate::sizing::Sizing;
 
@@ -22,6 +25,18 @@ pub(crate) struct Args {
     /// How many `recv` processes will read
     #[arg(long, value_name = "N", value_parser = options::consumer_count())]
     consumers: usize,
+    /// Keep each consumer's lines in a log in DIR, and never wait for a consumer to take them.
+    /// Run again with the same input, this goes on where it stopped
+    #[arg(long, value_name = "DIR")]
+    log: Option<PathBuf>,
+    /// The most that the logs may hold; beyond it, sending fails [default: no limit]
+    #[arg(long, value_name = "SIZE", value_parser = options::size, requires = "log")]
+    disk_budget: Option<usize>,
+    /// How the logs are compressed
+    #[arg(long, value_enum, default_value = "none", requires = "log")]
+    codec: options::Codec,
+    #[command(flatten)]
+    metrics: Metrics,
     #[command(flatten)]
     memory: Memory,
     #[command(flatten)]
@@ -35,15 +50,43 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let inputs = Inputs::new(args.files)?;
     let node = Sizing::fit(args.memory.bytes, 1, args.consumers, args.consumers)?.node();
     let node = args.network.apply(node).listen(args.listen).start()?;
-    let writer = node.writer(PartitionId::new(EDGE, 0), route)?;
+    let partition = PartitionId::new(EDGE, 0);
+    let (writer, logs) = match args.log {
+        None => (node.writer(partition, route)?, None),
+        Some(directory) => {
+            let options = LoggedOptions::new(directory, Restore::End)
+                .disk_budget(args.disk_budget.map_or(u64::MAX, |bytes| bytes as u64))
+                .compression(args.codec.into());
+            // The producer picks each line's consumers, even for a broadcast.
+            let route = if args.routing.by == By::Broadcast {
+                Route::rebalance(args.consumers)
+            } else {
+                route
+            };
+            let (writer, logs) = node.logged_writer(partition, route, options)?;
+            (writer, Some(Arc::new(logs)))
+        }
+    };
     let mut delivery = writer.watch().expect("a new writer has no watch");
     report::listening(&node);
+    args.metrics.serve(&[&node])?;
 
     let progress = inputs.progress();
-    let producer = Producer::new(inputs, &args.routing, &node, &progress.bar);
-    let crew = Crew::new();
+    let mut producer = Producer::new(inputs, &args.routing, &node, &progress.bar);
+    let (crew, bar) = (Crew::new(), progress.bar.clone());
+    if let Some(logs) = &logs {
+        producer.resumption = Resumption::read(logs, args.consumers)?;
+    }
     crew.spawn(move |blame| producer.run(writer, blame))?;
-    crew.spawn(move |_| delivery.wait().map(|()| Tally::default()).map_err(Producer::explain))?;
+    let kept = logs.clone();
+    crew.spawn(move |_| {
+        delivery.wait().map_err(Producer::explain)?;
+        if let Some(logs) = kept {
+            bar.suspend(|| report::note("everything is logged; waiting for the consumers"));
+            logs.wait_until_acknowledged()?;
+        }
+        Ok(Tally::default())
+    })?;
     let tallies = crew.wait();
     node.close();
     progress.summarize("sent", tallies?);

@@ -6,6 +6,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result};
 use penstock::Node;
 
+use crate::metrics::Metrics;
 use crate::{options, report};
 
 #[derive(clap::Args)]
@@ -15,6 +16,8 @@ pub(crate) struct Args {
     /// Where `penstock log read` connects; may be given more than once
     #[arg(long, value_name = "URL", default_value = "tcp://127.0.0.1:7000", value_parser = options::url)]
     listen: Vec<String>,
+    #[command(flatten)]
+    metrics: Metrics,
     #[command(flatten)]
     memory: options::Memory,
     #[command(flatten)]
@@ -35,6 +38,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         .serve_logs_in(args.root)
         .start()?;
     report::listening(&node);
+    args.metrics.serve(&[&node])?;
     loop {
         thread::park();
     }

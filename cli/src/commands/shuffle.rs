@@ -10,6 +10,7 @@ use penstock::{Gate, GateOptions, PartitionId, Source};
 use super::parts::{PartWriter, Parts};
 use crate::crew::Crew;
 use crate::lines::{EDGE, Inputs, Producer};
+use crate::metrics::Metrics;
 use crate::options::{self, Memory, Network, Routing, Via};
 use crate::report::Tally;
 use crate::sizing::Sizing;
@@ -35,6 +36,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "local|URL", default_value = "tcp://127.0.0.1:0")]
     via: Via,
     #[command(flatten)]
+    metrics: Metrics,
+    #[command(flatten)]
     memory: Memory,
     #[command(flatten)]
     routing: Routing,
@@ -54,6 +57,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let writers = (2..=cores.min(inputs.count())).rfind(fits_well).unwrap_or(1);
     let sizing = fit(writers)?;
     let (producing, consuming) = args.via.start(|| args.network.apply(sizing.node()))?;
+    args.metrics.serve(&[&producing, &consuming])?;
     let parts = Parts::prepare(args.out, args.consumers, args.overwrite)?;
 
     // Everything is opened before anything borrows, so that every guarantee finds its segments.

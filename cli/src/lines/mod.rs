@@ -3,10 +3,12 @@
 mod input;
 mod key;
 mod producer;
+mod resumption;
 
 pub(crate) use input::Inputs;
 pub(crate) use key::KeyField;
 pub(crate) use producer::Producer;
+pub(crate) use resumption::Resumption;
 
 /// The edge on which the commands exchange lines. A record is a line with its newline.
 pub(crate) const EDGE: &str = "lines";

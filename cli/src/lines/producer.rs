@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow};
 use indicatif::ProgressBar;
-use penstock::{ChannelError, EmitError, Node, Writer};
+use penstock::{Cause, ChannelError, EmitError, Node, Writer};
 
-use super::{Inputs, KeyField};
+use super::{Inputs, KeyField, Resumption};
 use crate::crew::Blame;
 use crate::options::{By, Routing};
 use crate::report::Tally;
@@ -18,6 +18,7 @@ pub(crate) struct Producer {
     key_field: KeyField,
     line_max: usize,
     bar: ProgressBar,
+    pub(crate) resumption: Resumption,
 }
 
 impl Producer {
@@ -29,6 +30,7 @@ impl Producer {
             key_field: routing.key_field(),
             line_max,
             bar: bar.clone(),
+            resumption: Resumption::default(),
         }
     }
 
@@ -42,13 +44,17 @@ impl Producer {
     }
 
     pub(crate) fn explain(error: ChannelError) -> Error {
-        anyhow!("consumer {}: {}", error.channel, error.cause)
+        match error.cause {
+            Cause::LogUnwritable(_) | Cause::DiskBudget { .. } => error.cause.into(),
+            cause => anyhow!("consumer {}: {cause}", error.channel),
+        }
     }
 
     fn emit_all(&self, writer: &mut Writer) -> Result<Tally> {
         let mut tally =
             Tally { parts: vec![0; writer.route().subpartitions()], ..Tally::default() };
-        let mut keyless = 0;
+        let (mut keyless, mut resumption, consumers) =
+            (0, self.resumption.clone(), tally.parts.len());
         self.inputs.each_line(self.line_max, &self.bar, |line| {
             let mut key = || {
                 let key = self.key_field.of(line);
@@ -58,16 +64,27 @@ impl Producer {
             let consumer = match self.by {
                 By::Key => writer.select_keyed(&*String::from_utf8_lossy(key())),
                 By::KafkaKey => writer.select_keyed(key()),
-                By::Rebalance | By::Broadcast => writer.select(line)?,
+                // From 0, so that a restarted sender routes as it did before.
+                By::Rebalance => (tally.lines % consumers as u64) as usize,
+                By::Broadcast => 0,
             };
             tally.lines += 1;
             tally.bytes += line.len() as u64;
             tally.parts[consumer] += 1;
-            writer.emit_to(consumer, line).map_err(|error| match error {
-                EmitError::Failed(error) => Self::explain(error),
-                error => error.into(),
-            })
+            // The logs of a broadcast may have got unequally far, so each is written by itself.
+            let copies =
+                if self.by == By::Broadcast && resumption.is_in_use() { consumers } else { 1 };
+            for consumer in consumer..consumer + copies {
+                if !resumption.skips(consumer, line)? {
+                    writer.emit_to(consumer, line).map_err(|error| match error {
+                        EmitError::Failed(error) => Self::explain(error),
+                        error => error.into(),
+                    })?;
+                }
+            }
+            Ok(())
         })?;
+        resumption.check_end()?;
         match self.by {
             By::Key | By::KafkaKey => tally.keyless = Some(keyless),
             By::Broadcast => tally.parts.fill(tally.lines),

@@ -2,6 +2,8 @@
 
 mod bench;
 mod log;
+mod logged;
 mod send_and_recv;
 mod shuffle;
 mod support;
+mod top;

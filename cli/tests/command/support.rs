@@ -63,9 +63,15 @@ impl Process {
     /// Starts a command that listens, and returns it with its URL.
     pub(crate) fn listen(arguments: &str) -> (Self, String) {
         let mut process = Self::start(&format!("{arguments} --listen tcp://127.0.0.1:0"));
+        let url = process.says("listening on ");
+        (process, url)
+    }
+
+    /// The rest of its next line on standard error, which must have that start.
+    pub(crate) fn says(&mut self, start: &str) -> String {
         let mut line = String::new();
-        process.stderr.read_line(&mut line).unwrap();
-        (process, line.strip_prefix("listening on ").expect(&line).trim_end().to_owned())
+        self.stderr.read_line(&mut line).unwrap();
+        line.strip_prefix(start).expect(&line).trim_end().to_owned()
     }
 
     pub(crate) fn is_running(&mut self) -> bool {

@@ -119,6 +119,12 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
         let id = fetches.chain.pop_front(&mut self.links.contacts[peer.index()].answering)?;
         let served = &mut fetches.slots[id];
         let Served { channel, sequence, frame_size, .. } = *served;
+        // A closing node still says that it has taken an acknowledgement, but sends no more files.
+        if self.closing
+            && matches!(served.stage, Stage::Planned(_, Some(_)) | Stage::Sending(Some(_)))
+        {
+            served.stage = Stage::Failed(Cause::NodeClosed);
+        }
         let frame = match &mut served.stage {
             Stage::Planned(info, range) => {
                 let answer = Message::Answer { channel, info: *info };

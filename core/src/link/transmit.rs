@@ -87,7 +87,7 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
     ) -> Option<(Message, Option<Payload>)> {
         let contact = self.links.contact(peer);
         contact.fetch_is_next ^= true;
-        let serves = !self.closing && !contact.answering.is_empty();
+        let serves = !contact.answering.is_empty();
         if serves && contact.fetch_is_next {
             return self.next_fetch_message(peer);
         }

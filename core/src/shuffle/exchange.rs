@@ -134,6 +134,12 @@ impl Exchange {
         Ok(Fetch::new(InputGate::new(self.clone(), slot)))
     }
 
+    /// Fails every request for the partition `id` with `cause`, until one of that name is opened or
+    /// the slot is needed.
+    pub fn refuse(&self, id: PartitionId, cause: Cause) -> Result<(), OpenError> {
+        self.with(|state| state.refuse_partition(id, cause))
+    }
+
     /// Fails every partition and channel of `attempt` that is open on this node, and tells their
     /// other ends. Other attempts and jobs carry on.
     pub fn cancel(&self, attempt: impl Into<Attempt>) {

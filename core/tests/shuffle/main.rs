@@ -1,9 +1,12 @@
 //! The shuffle through its public API, on a simulated network and clock.
 
+mod checkpoints;
 mod connections;
 mod credit;
+mod events;
 mod failures;
 mod memory;
+mod pressure;
 mod queues;
 mod records;
 mod routes;

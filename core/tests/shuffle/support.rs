@@ -76,6 +76,43 @@ impl Pair {
         }
     }
 
+    /// Everything that arrives without time passing, in words.
+    pub(crate) fn steps(&mut self, reader: &mut Reader) -> Vec<String> {
+        let (mut steps, mut quiet, gate) = (Vec::new(), 0, &mut reader.gate);
+        while quiet < 3 {
+            steps.push(match gate.try_advance() {
+                Ok(Step::Record) => {
+                    String::from_utf8_lossy(&gate.bytes()[..gate.bytes().len().min(8)]).into()
+                }
+                Ok(Step::Event) => match gate.event() {
+                    Event::Barrier(it) if it.overtake_after == Some(Duration::ZERO) => {
+                        format!("Unaligned({})", it.checkpoint)
+                    }
+                    Event::Barrier(it) => format!("Barrier({})", it.checkpoint),
+                    event => format!("{event:?}"),
+                },
+                Ok(Step::InFlight { .. }) => {
+                    format!("InFlight({:?})", String::from_utf8_lossy(gate.in_flight()))
+                }
+                Ok(Step::Empty | Step::End) | Err(ReadError::Incomplete(_)) => {
+                    self.cluster.settle();
+                    quiet += 1;
+                    continue;
+                }
+                Ok(step) => format!("{step:?}"),
+                Err(error) => format!("{:?}", error.failure().cause),
+            });
+            quiet = 0;
+        }
+        steps
+    }
+
+    /// A forward partition for each of `N` producers, and a gate on them all.
+    pub(crate) fn fan_in<const N: usize>(&mut self) -> ([ResultPartition; N], Reader) {
+        let ids = std::array::from_fn(|producer| PartitionId::new("edge", producer as u32));
+        (ids.map(|id| self.partition(id, Route::forward())), self.gate(&ids.map(|id| (id, 0))))
+    }
+
     pub(crate) fn payloads(&mut self, reader: &mut Reader) -> Vec<Vec<u8>> {
         self.read(reader).into_iter().map(|(_, payload)| payload).collect()
     }
@@ -174,4 +211,15 @@ pub(crate) fn record(number: usize, len: usize) -> Vec<u8> {
 pub(crate) fn emit_failure(result: Result<(), EmitError>) -> Option<Cause> {
     let Err(EmitError::Failed(failure)) = result else { return None };
     Some(failure.cause)
+}
+
+/// Emits the event, and flushes.
+pub(crate) fn send(partition: &mut ResultPartition, event: Event<'_>) {
+    partition.try_emit_event(event).unwrap();
+    partition.flush().unwrap();
+}
+
+pub(crate) fn say(partition: &mut ResultPartition, text: &str) {
+    partition.try_emit(text.as_bytes()).unwrap();
+    partition.flush().unwrap();
 }

@@ -80,10 +80,7 @@ impl Node {
             self.catalog().set_logged(name, this.log(index).clone(), (this.logs.clone(), index));
         }
         // A gate that takes the edge for a pipelined one is told so, and need not time out.
-        if let Ok(sign) = self.exchange().partition(partition, Route::forward(), Default::default())
-        {
-            sign.fail_with(Cause::Logged);
-        }
+        self.exchange().refuse(partition, Cause::Logged)?;
         Ok((writer, this))
     }
 }

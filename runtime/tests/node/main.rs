@@ -1,7 +1,9 @@
 //! Nodes on real threads and real loopback sockets.
 
 mod addresses;
+mod checkpoints;
 mod large_records;
 mod lifecycle;
+mod logged;
 mod support;
 mod threads;

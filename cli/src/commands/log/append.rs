@@ -4,10 +4,9 @@ use std::mem;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::ValueEnum;
 use indicatif::HumanBytes;
 use memchr::memmem::Finder;
-use penstock::batch::{Compression, NewRecord};
+use penstock::batch::NewRecord;
 use penstock::log::{Durability, Log, ProducerOptions, Recovered};
 
 use crate::lines::{self, Inputs};
@@ -15,15 +14,6 @@ use crate::options;
 use crate::report::{self, Tally};
 
 const LINE_MAX: usize = 64 << 20;
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Codec {
-    None,
-    Gzip,
-    Snappy,
-    Lz4,
-    Zstd,
-}
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -37,7 +27,7 @@ pub(crate) struct Args {
     key_delimiter: Option<char>,
     /// How batches are compressed
     #[arg(long, value_name = "NAME", value_enum, default_value = "none")]
-    codec: Codec,
+    codec: options::Codec,
     /// The size of a full batch, before compression
     #[arg(long, value_name = "SIZE", default_value = "16KiB", value_parser = options::size)]
     batch_bytes: usize,
@@ -51,13 +41,7 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: Args) -> Result<()> {
     let inputs = Inputs::new(args.file.into_iter().collect())?;
-    let compression = match args.codec {
-        Codec::None => Compression::None,
-        Codec::Gzip => Compression::Gzip,
-        Codec::Snappy => Compression::Snappy,
-        Codec::Lz4 => Compression::Lz4,
-        Codec::Zstd => Compression::Zstd,
-    };
+    let compression = args.codec.into();
     let settings =
         Log::builder(args.sync).segment_bytes(args.segment_bytes as u64).compression(compression);
     let log = settings.open(&args.directory)?;

@@ -92,6 +92,7 @@ impl State {
     pub(super) fn mark_ready(&mut self, id: Id<Channel>) {
         let reader = self.gates[self.channels[id].gate].reader;
         if self.ready_chain.push_back(&mut self.gates[reader].ready, id) {
+            self.gates[reader].idle.run(false, self.clock);
             self.wakers.wake(Waiter::Handle(Owner::Gate(reader)));
         }
     }

@@ -122,6 +122,32 @@ impl State {
         Ok(OpenedPartition { slot, serial, lanes })
     }
 
+    /// Leaves a tombstone.
+    pub(in crate::shuffle) fn refuse_partition(
+        &mut self,
+        id: PartitionId,
+        cause: Cause,
+    ) -> Result<(), OpenError> {
+        self.make_room_for_partition(&id)?;
+        let first_failure = Some(ChannelError { channel: 0, cause });
+        let slot = self.partitions.insert(Partition {
+            id,
+            standing: Standing { handles: 0, first_failure, ..Standing::new(0) },
+            flush: Flush::OnDemand,
+            alignment: 1,
+            broadcast: false,
+            subpartitions: 0..0,
+            lanes: None,
+            outgoing: None,
+            serial: 0,
+        });
+        self.partitions_by_id.insert(id.digest(), slot);
+        self.tombstone_chain.push_back(&mut self.tombstones, slot);
+        self.tombstone_count += 1;
+        self.unpark_views(slot);
+        Ok(())
+    }
+
     pub(super) fn find_partition(&self, id: &PartitionId) -> Option<Id<Partition>> {
         self.partitions_by_id.candidates(id.digest()).find(|&slot| self.partitions[slot].id == *id)
     }

@@ -94,6 +94,7 @@ def main() -> None:
     for name, rates in fetches.items():
         ratio = statistics.median(fetches["Penstock"]) / statistics.median(rates)
         print(f"| {name} | {millions(rates)} | {ratio:.2f} |")
+    print(output(os.environ["PENSTOCK_BENCH"], "barrier"))
 
 
 if __name__ == "__main__":

@@ -94,6 +94,15 @@ pub(super) fn read_short(bytes: &[u8], position: usize) -> Option<Range<usize>> 
     (payload.end <= bytes.len()).then_some(payload)
 }
 
+/// The same for a long record of up to `len_max` bytes. An event's length is beyond any limit.
+#[inline]
+pub(super) fn read_long(bytes: &[u8], position: usize, len_max: u32) -> Option<Range<usize>> {
+    let &[tag, length @ ..] = bytes.get(position..)?.first_chunk::<LONG_HEADER>()?;
+    let start = position + LONG_HEADER + usize::from(tag).checked_sub(LONG)?;
+    let len = Some(u32::from_le_bytes(length)).filter(|&len| len <= len_max)? as usize;
+    (start + len <= bytes.len()).then_some(start..start + len)
+}
+
 /// A piece of a record that did not arrive in one buffer.
 ///
 /// A channel's fragments come in order, but other channels' records may come between them.
@@ -288,7 +297,9 @@ mod tests {
         for buffer in buffers {
             let mut position = 0;
             loop {
-                let short = read_short(buffer, position).filter(|_| decoder.is_between_records());
+                let short = read_short(buffer, position)
+                    .or(read_long(buffer, position, 1000))
+                    .filter(|_| decoder.is_between_records());
                 let Some(piece) = decoder.next(buffer, position, 1000).unwrap() else { break };
                 assert!(short.is_none_or(|range| range == piece.range));
                 let fragment =

@@ -20,7 +20,7 @@ use crate::{
 const FETCH_BYTES: usize = 16 << 20;
 
 const LOCAL_PARTITION: PartitionOptions =
-    PartitionOptions::new().flush(Flush::OnDemand).floating_segments(1).barriers_in_stream();
+    PartitionOptions::new().flush(Flush::OnDemand).floating_segments(0).barriers_in_stream();
 
 pub(crate) struct Feeder {
     channels: Vec<Channel>,
@@ -34,8 +34,9 @@ struct Channel {
     pending: Option<PendingRecord>,
     start: Position,
     next_offset: u64,
-    /// Until then, a log that is not there may be about to be opened.
-    patient_until: Option<Instant>,
+    patience: Duration,
+    /// Since when it has waited for its log to be opened, or for room for a fetch, and at what offset.
+    waiting: Option<(Instant, u64)>,
     waker: Waker,
 }
 
@@ -85,7 +86,8 @@ impl Feeder {
                 pending: None,
                 start,
                 next_offset: start.offset,
-                patient_until: Instant::now().checked_add(options.partition_wait()),
+                patience: options.partition_wait(),
+                waiting: None,
                 waker: Arc::new(ChannelWaker(due.clone(), index)).into(),
             });
         }
@@ -127,6 +129,24 @@ impl Channel {
         self.reader.stop();
     }
 
+    /// `Pending` while the error may yet pass.
+    fn poll_after(&mut self, cx: &mut Context<'_>, error: &log::Error) -> Poll<Cause> {
+        let may_pass = match (error, error.cause()) {
+            (
+                log::Error::Open(OpenError::OutOfSegments { .. } | OpenError::OutOfSlots { .. }),
+                _,
+            ) => true,
+            (_, cause) => cause == Cause::NoSuchLog && self.next_offset == self.start.offset,
+        };
+        self.waiting.take_if(|(_, offset)| *offset != self.next_offset);
+        let (since, _) = self.waiting.get_or_insert((Instant::now(), self.next_offset));
+        if may_pass && since.elapsed() < self.patience {
+            log::wake_soon(cx.waker());
+            return Poll::Pending;
+        }
+        Poll::Ready(error.cause())
+    }
+
     /// Ready at the log's end.
     fn poll_copy(
         &mut self,
@@ -134,13 +154,9 @@ impl Channel {
         output: &mut ResultPartition,
     ) -> Poll<Result<(), Cause>> {
         loop {
-            let is_patient = || self.patient_until.is_none_or(|until| Instant::now() < until);
-            let (offset, entry) = match ready!(self.reader.poll_peek(cx)).map_err(|it| it.cause()) {
-                Err(Cause::NoSuchLog) if self.next_offset == self.start.offset && is_patient() => {
-                    log::wake_soon(cx.waker());
-                    return Poll::Pending;
-                }
-                peeked => peeked?,
+            let (offset, entry) = match ready!(self.reader.poll_peek(cx)) {
+                Ok(peeked) => peeked,
+                Err(error) => return self.poll_after(cx, &error).map(Err),
             };
             let unreadable = |why| Poll::Ready(Err(Cause::LogUnreadable(Detail::new(why))));
             let (written, len) = match entry {

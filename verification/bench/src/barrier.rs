@@ -24,7 +24,8 @@ fn cross(contender: &str, barrier: fn(u64) -> Barrier, options: GateOptions) {
     let a = Node::builder().listen("tcp://127.0.0.1:0").start().unwrap();
     let b = Node::builder().start().unwrap();
     let mut gate = b.gate_with(&[Source::new(a.url(), EDGE, 0)], options).unwrap();
-    let (mut writer, (emitted, times)) = (a.writer(EDGE, Route::forward()).unwrap(), mpsc::channel());
+    let (mut writer, (emitted, times)) =
+        (a.writer(EDGE, Route::forward()).unwrap(), mpsc::channel());
     let producer = thread::spawn(move || {
         for checkpoint in 0..BARRIERS {
             let start = Instant::now();

@@ -116,7 +116,7 @@ impl InputGate {
                 self.current.records += 1;
                 Ok(Step::Record)
             }
-            None => self.decode(),
+            None => self.advance_to_long(),
         }
     }
 
@@ -223,6 +223,17 @@ impl InputGate {
         ready.map_or(Poll::Pending, Poll::Ready)
     }
 
+    fn advance_to_long(&mut self) -> Result<Step, ReadError> {
+        let Current { slice, piece, records, .. } = &mut self.current;
+        let limit = self.exchange.limits().record_size_max;
+        let Some(long) = framing::read_long(slice.bytes(), piece.end, limit) else {
+            return self.decode();
+        };
+        (*piece, *records) = (long, *records + 1);
+        Ok(Step::Record)
+    }
+
+    #[inline(never)]
     fn decode(&mut self) -> Result<Step, ReadError> {
         let limit = self.exchange.limits().record_size_max;
         loop {

@@ -241,7 +241,7 @@ impl ResultPartition {
     }
 
     /// Sends the lane's segment on its way if it is as good as full, or if flushing is per record.
-    #[inline]
+    #[inline(always)]
     fn record_ended(&mut self, index: usize, full: bool) {
         let (backing, lane) = (&self.backing, &mut self.lanes[index]);
         if full {

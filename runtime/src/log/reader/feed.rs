@@ -42,6 +42,7 @@ pub(crate) struct Feed {
     buffer: Vec<u8>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost each fetch an allocation")]
 enum Answer {
     None,
     Local { rest: Option<FileRange>, filled: usize },

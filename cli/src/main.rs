@@ -1,11 +1,13 @@
 //! The `penstock` command.
 
+mod access;
 mod commands;
 mod crew;
 mod lines;
 mod metrics;
 mod options;
 mod report;
+mod shutdown;
 mod sizing;
 
 use std::io::{self, Write};
@@ -61,7 +63,7 @@ fn main() -> ExitCode {
     // A limit on the size of files is then an error like a full disk, and not a sudden death.
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
 
-    let outcome = match command {
+    let outcome = shutdown::watch().map_err(Into::into).and_then(|()| match command {
         Command::Shuffle(args) => shuffle::run(args),
         Command::Send(args) => send::run(args),
         Command::Recv(args) => recv::run(args),
@@ -69,7 +71,8 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Top(args) => top::run(args),
         Command::Bench(command) => bench::run(command),
-    };
+    });
+    shutdown::finish();
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     let _ = writeln!(io::stderr(), "penstock: {error:#}");
     ExitCode::FAILURE

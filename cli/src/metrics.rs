@@ -7,6 +7,7 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 use penstock::Node;
 use tiny_http::{Header, Response, Server};
 
+use crate::options::Network;
 use crate::report;
 
 #[derive(clap::Args)]
@@ -18,8 +19,9 @@ pub(crate) struct Metrics {
 
 impl Metrics {
     /// Serves until the process ends.
-    pub(crate) fn serve(&self, nodes: &[&Node]) -> Result<()> {
+    pub(crate) fn serve(&self, network: &Network, nodes: &[&Node]) -> Result<()> {
         let Some(address) = &self.address else { return Ok(()) };
+        network.access()?.check(&format!("http://{address}"))?;
         let server = Server::http(address)
             .map_err(|error| anyhow!("cannot serve metrics on {address:?}: {error}"))?;
         report::note(&format!("metrics on http://{}/metrics", server.server_addr()));

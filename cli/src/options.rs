@@ -1,6 +1,7 @@
 //! Options that several commands share.
 
 use std::num::NonZeroUsize;
+use std::slice;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -11,7 +12,9 @@ use penstock::batch::Compression;
 use penstock::log::Durability;
 use penstock::{Node, NodeBuilder, Route};
 
+use crate::access::{self, Access};
 use crate::lines::KeyField;
+use crate::shutdown;
 
 /// The most key groups that Flink allows, and so the most consumers.
 const CONSUMERS_MAX: u64 = 32_768;
@@ -76,16 +79,6 @@ pub(crate) enum Via {
     Url(String),
 }
 
-impl Via {
-    /// Starts the producing and the consuming node, which are one and the same if local.
-    pub(crate) fn start(&self, node: impl Fn() -> NodeBuilder) -> Result<(Node, Node)> {
-        Ok(match self {
-            Self::Local => node().start().map(|node| (node.clone(), node))?,
-            Self::Url(url) => (node().listen(url).start()?, node().start()?),
-        })
-    }
-}
-
 impl FromStr for Via {
     type Err = &'static str;
 
@@ -122,10 +115,42 @@ pub(crate) struct Network {
     #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
     #[arg(long)]
     rdma_poll: bool,
+    #[command(flatten)]
+    access: access::Options,
 }
 
 impl Network {
-    pub(crate) fn apply(&self, mut node: NodeBuilder) -> NodeBuilder {
+    /// Starts a node that listens on `urls`, and that a signal closes.
+    pub(crate) fn start(&self, node: NodeBuilder, urls: &[String]) -> Result<Node> {
+        self.start_with(&self.access()?, node, urls)
+    }
+
+    /// Starts the producing and the consuming node, which are one and the same if local.
+    pub(crate) fn start_both(
+        &self,
+        via: &Via,
+        node: impl Fn() -> NodeBuilder,
+    ) -> Result<(Node, Node)> {
+        let access = self.access()?.with_own_token()?;
+        let consuming = self.start_with(&access, node(), &[])?;
+        Ok(match via {
+            Via::Local => (consuming.clone(), consuming),
+            Via::Url(url) => (self.start_with(&access, node(), slice::from_ref(url))?, consuming),
+        })
+    }
+
+    pub(crate) fn access(&self) -> Result<Access> {
+        self.access.load()
+    }
+
+    fn start_with(&self, access: &Access, node: NodeBuilder, urls: &[String]) -> Result<Node> {
+        urls.iter().try_for_each(|url| access.check(url))?;
+        let node = urls.iter().fold(access.apply(self.apply(node)), NodeBuilder::listen).start()?;
+        shutdown::close(&node);
+        Ok(node)
+    }
+
+    fn apply(&self, mut node: NodeBuilder) -> NodeBuilder {
         #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
         if self.rdma_poll {
             node = node.rdma(penstock::rdma::RdmaOptions::new().spin(Duration::MAX));

@@ -38,6 +38,7 @@
 //!
 //! - `std` guards the node's tables with a mutex, and lets `String` and `Vec<u8>` be keys. Without
 //!   it, the program must link an implementation of the `critical-section` crate.
+//! - `embedded-io` makes a byte stream of a UART, for a [`SerialTransport`](transport::SerialTransport).
 
 #![no_std]
 
@@ -64,7 +65,7 @@ mod node;
 #[cfg(all(test, not(loom)))]
 mod testing;
 
-pub use link::Driver;
+pub use link::{Driver, Token};
 pub use memory::{ALIGNMENT_MAX, Buffer, Region};
 pub use node::{Config, Footprint, StartError, start};
 pub use shuffle::*;

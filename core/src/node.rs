@@ -2,7 +2,7 @@
 
 use core::time::Duration;
 
-use crate::link::{Driver, Links, Settings};
+use crate::link::{Driver, Links, Settings, Token};
 use crate::memory::{ALIGNMENT_MAX, Counted, Region, capacity};
 use crate::shuffle::{Exchange, Limits, NODE_NAME_MAX, Shared};
 use crate::text::Text;
@@ -20,6 +20,8 @@ pub struct Config<'a> {
     /// Tells this run of the node from earlier ones, and seeds random routing. Pass a random number
     /// or a count of boots.
     pub incarnation: u64,
+    /// What a peer must have to connect, and what is sent to one that is dialled. None by default.
+    pub token: Token,
     /// How long a channel waits for its producer's node to be reachable. 60 s by default.
     pub connect_timeout: Duration,
     /// How long a peer may be silent before its channels fail. 30 s by default.
@@ -38,6 +40,7 @@ impl Config<'_> {
             limits,
             name: "",
             incarnation: 0,
+            token: Token::NONE,
             connect_timeout: Duration::from_secs(60),
             peer_timeout: Duration::from_secs(30),
             fallback: None,
@@ -122,6 +125,7 @@ pub fn start(region: Region, config: &Config<'_>) -> Result<(Exchange, Driver), 
     let exchange = Exchange::new(shared);
     let settings = Settings {
         incarnation: config.incarnation,
+        token: config.token,
         connect_timeout: config.connect_timeout,
         peer_timeout: config.peer_timeout,
         fallback: config.fallback,

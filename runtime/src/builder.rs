@@ -4,15 +4,15 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fmt, mem};
+use std::{env, fmt, io, mem};
 
-use penstock_core::{Config, Limits, Transport};
+use penstock_core::{Config, Limits, Token, Transport};
 
 use crate::gate::JoinSpace;
 use crate::io::{BoxedTransport, Reactor, clock};
 use crate::log::Catalog;
 use crate::transports::{RDMA_TO_TCP, Transports};
-use crate::{Node, StartError, memory};
+use crate::{Node, SocketTransport, StartError, memory};
 
 /// The settings of a [`Node`]. All have defaults.
 #[must_use]
@@ -32,6 +32,8 @@ pub struct NodeBuilder {
     transports: Vec<BoxedTransport>,
     #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
     rdma: penstock_rdma::RdmaOptions,
+    #[cfg(feature = "tls")]
+    tls: Option<crate::Tls>,
     own_thread: bool,
 }
 
@@ -52,6 +54,8 @@ impl NodeBuilder {
             transports: Vec::new(),
             #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
             rdma: penstock_rdma::RdmaOptions::new(),
+            #[cfg(feature = "tls")]
+            tls: None,
             own_thread: true,
         }
     }
@@ -141,6 +145,19 @@ impl NodeBuilder {
         self
     }
 
+    /// Accepts only peers that have this token, on every transport, and sends it to those it dials.
+    pub fn token(mut self, token: Token) -> Self {
+        self.config.token = token;
+        self
+    }
+
+    /// Makes the built-in transport for `tcp://` use mutual TLS, and nothing else.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, tls: crate::Tls) -> Self {
+        self.tls = Some(tls);
+        self
+    }
+
     /// The settings of the built-in transport for `rdma://`.
     #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
     pub fn rdma(mut self, options: penstock_rdma::RdmaOptions) -> Self {
@@ -176,12 +193,7 @@ impl NodeBuilder {
 
     /// Maps the memory, starts listening, and starts the node's thread.
     pub fn start(mut self) -> Result<Node, StartError> {
-        let (given, falls_back) = (mem::take(&mut self.transports), self.config.fallback.is_some());
-        let mut transports = Transports::new(given, falls_back).map_err(StartError::Os)?;
-        #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
-        transports
-            .add_unless_given("rdma", || penstock_rdma::RdmaTransport::new(self.rdma))
-            .map_err(StartError::Os)?;
+        let mut transports = self.transports().map_err(StartError::Os)?;
         self.config.limits.link_segments = transports.link_segments();
         let limits = self.limits()?;
         self.listen.iter().try_for_each(|url| transports.listen(url))?;
@@ -206,6 +218,20 @@ impl NodeBuilder {
         let reactor = Reactor::start(driver, transports.all, catalog.clone(), self.own_thread)
             .map_err(StartError::Os)?;
         Ok(Node::new(exchange, reactor, transports.bound, join_space, catalog))
+    }
+
+    fn transports(&mut self) -> io::Result<Transports> {
+        let mut all =
+            Transports::new(mem::take(&mut self.transports), self.config.fallback.is_some());
+        #[cfg(feature = "tls")]
+        if let Some(tls) = self.tls.take() {
+            all.add_unless_given("tcp", || Ok(SocketTransport::tcp()?.with_tls(tls)))?;
+        }
+        all.add_unless_given("tcp", SocketTransport::tcp)?;
+        all.add_unless_given("unix", SocketTransport::unix)?;
+        #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
+        all.add_unless_given("rdma", || penstock_rdma::RdmaTransport::new(self.rdma))?;
+        Ok(all)
     }
 
     /// Sizes the tables, and gives the rest of the memory to segments.

@@ -1,7 +1,7 @@
 //! Data that an unaligned barrier has overtaken, in the form in which it is saved.
 //!
 //! ```text
-//! | version: 1 | size of the pieces u64 | piece ... |
+//! | version: 1 | checkpoint + 1, or 0: u64 | size of the pieces u64 | piece ... |
 //! piece: | channel u32 | length u32 | address modulo 64 u8 | bytes |
 //! ```
 
@@ -13,7 +13,7 @@ use penstock_core::ALIGNMENT_MAX;
 use crate::aligned;
 
 const VERSION: u8 = 1;
-const HEADER_SIZE: usize = 9;
+const HEADER_SIZE: usize = 17;
 
 /// What one writer or gate adds to a checkpoint. Store it with the task's state, and give it to the
 /// `restore` of a writer or gate with the same channels. It is empty after an aligned barrier.
@@ -38,7 +38,7 @@ impl InFlight {
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self, crate::OpenError> {
         let bytes = bytes.into();
         let mut rest = &bytes[..];
-        let header = (rest.try_get_u8(), rest.try_get_u64_le());
+        let header = (rest.try_get_u8(), rest.try_get_u64_le().and(rest.try_get_u64_le()));
         let is_whole = header == (Ok(VERSION), Ok(rest.len() as u64));
         while take_piece(&mut rest).is_some() {}
         if is_whole && rest.is_empty() {
@@ -57,13 +57,23 @@ impl InFlight {
         self.0.len() == HEADER_SIZE
     }
 
+    pub(crate) fn of(checkpoint: u64) -> Self {
+        let mut empty = Self::default();
+        empty.0[1..9].copy_from_slice(&checkpoint.wrapping_add(1).to_le_bytes());
+        empty
+    }
+
+    pub(crate) fn checkpoint(&self) -> Option<u64> {
+        (&self.0[1..]).get_u64_le().checked_sub(1)
+    }
+
     pub(crate) fn push(&mut self, channel: usize, bytes: &[u8]) {
         self.0.extend((channel as u32).to_le_bytes());
         self.0.extend((bytes.len() as u32).to_le_bytes());
         self.0.push((bytes.as_ptr().addr() % ALIGNMENT_MAX) as u8);
         self.0.extend_from_slice(bytes);
         let size = (self.0.len() - HEADER_SIZE) as u64;
-        self.0[1..HEADER_SIZE].copy_from_slice(&size.to_le_bytes());
+        self.0[9..HEADER_SIZE].copy_from_slice(&size.to_le_bytes());
     }
 
     /// Each piece with its channel, copied to the alignment that it had.

@@ -47,6 +47,7 @@
 //!
 //! - `gzip`, `snappy`, `lz4` and `zstd` each add that codec for a log's batches.
 //! - `metrics` adds `Node::record_metrics`, which reports through the `metrics` crate.
+//! - `tls` adds `NodeBuilder::tls`, for mutual TLS on `tcp://`.
 //! - `rdma` adds `rdma://`, and links the RDMA libraries. `rdma-mummy` loads them if they are there.
 
 mod aligned;
@@ -74,11 +75,13 @@ pub use penstock_core::{
     ALIGNMENT_MAX, Attempt, Barrier, Buffer, Cause, ChannelError, Detail, EDGE_NAME_MAX,
     EVENT_SIZE_MAX, EmitError, Event, Flush, GateMetrics, GateOptions, InputMetrics, Instant, Key,
     KeyHash, LOCAL, Limits, NODE_NAME_MAX, OpenError, OutputMetrics, PartitionId, PartitionOptions,
-    PendingRecord, Rescale, Route, Source, Transport, Usage, batch, transport,
+    PendingRecord, Rescale, Route, Source, Token, Transport, Usage, batch, transport,
 };
 #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
 pub use penstock_rdma as rdma;
 pub use penstock_tcp::SocketTransport;
+#[cfg(feature = "tls")]
+pub use penstock_tcp::Tls;
 pub use watch::Watch;
 pub use writer::{Serializer, Writer};
 

@@ -85,6 +85,13 @@ impl Node {
             level("penstock_input_credit", labels, input.credit);
             level("penstock_input_paused", labels, Some(input.is_paused.into()));
         }
+        for (log, records) in self.catalog().unacknowledged() {
+            gauge!(
+                "penstock_logged_unacknowledged",
+                [node(), vec![Label::new("log", log)]].concat()
+            )
+            .set(records as f64);
+        }
         for gate in self.gates() {
             let labels = &[node(), vec![number("gate", gate.gate)]].concat();
             time("penstock_gate_idle_microseconds_total", labels, gate.idle);

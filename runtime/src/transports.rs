@@ -1,10 +1,9 @@
-//! A starting node's transports: the built-in ones, what they listen on, and falling back to TCP.
+//! A starting node's transports: what they listen on, and falling back to TCP.
 
 use std::io;
 
 use penstock_core::Transport;
 use penstock_core::transport::{SegmentArea, TransportError, split_url};
-use penstock_tcp::SocketTransport;
 
 use crate::StartError;
 use crate::io::BoxedTransport;
@@ -19,11 +18,8 @@ pub(crate) struct Transports {
 }
 
 impl Transports {
-    pub(crate) fn new(given: Vec<BoxedTransport>, falls_back: bool) -> io::Result<Self> {
-        let mut this = Self { all: given, bound: Vec::new(), falls_back };
-        this.add_unless_given("tcp", SocketTransport::tcp)?;
-        this.add_unless_given("unix", SocketTransport::unix)?;
-        Ok(this)
+    pub(crate) fn new(given: Vec<BoxedTransport>, falls_back: bool) -> Self {
+        Self { all: given, bound: Vec::new(), falls_back }
     }
 
     /// The most that any of them needs for a connection.

@@ -11,10 +11,14 @@ use socket2::SockAddr;
 
 use crate::resolve::Lookup;
 use crate::socket::Socket;
+#[cfg(feature = "tls")]
+use crate::tls::{Encrypted, Session};
 
 pub(crate) struct Connection {
     stage: Stage,
     pub(crate) framer: Box<Framer>,
+    #[cfg(feature = "tls")]
+    session: Option<Session>,
     queued: bool,
 }
 
@@ -41,7 +45,18 @@ impl Connection {
     }
 
     fn new(stage: Stage) -> Self {
-        Self { stage, framer: Box::default(), queued: false }
+        Self {
+            stage,
+            framer: Box::default(),
+            #[cfg(feature = "tls")]
+            session: None,
+            queued: false,
+        }
+    }
+
+    #[cfg(feature = "tls")]
+    pub(crate) fn in_session(self, session: Option<Session>) -> Self {
+        Self { session, ..self }
     }
 
     pub(crate) fn enqueue(&mut self, index: usize, ready: &mut VecDeque<usize>) {
@@ -60,6 +75,10 @@ impl Connection {
     pub(crate) fn poll(&mut self, registry: &Registry, token: Token) -> Poll<Event> {
         self.queued = false;
         match &mut self.stage {
+            #[cfg(feature = "tls")]
+            Stage::Open(socket) if let Some(session) = &mut self.session => {
+                self.framer.poll(&mut Encrypted(session, socket))
+            }
             Stage::Open(socket) => self.framer.poll(socket),
             Stage::Failed => Poll::Pending,
             _ => Poll::Ready(match ready!(self.establish(registry, token)) {
@@ -74,8 +93,13 @@ impl Connection {
     }
 
     pub(crate) fn flush(&mut self) {
-        if let Stage::Open(socket) = &mut self.stage {
-            self.framer.flush(socket);
+        match &mut self.stage {
+            #[cfg(feature = "tls")]
+            Stage::Open(socket) if let Some(session) = &mut self.session => {
+                self.framer.flush(&mut Encrypted(session, socket))
+            }
+            Stage::Open(socket) => self.framer.flush(socket),
+            _ => {}
         }
     }
 

@@ -20,6 +20,8 @@ mod listener;
 mod platform;
 mod resolve;
 mod socket;
+#[cfg(feature = "tls")]
+mod tls;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -37,6 +39,8 @@ use penstock_core::transport::{ConnectionId, Event, Payload, ReceiveBuffer, Tran
 use penstock_core::{Instant, Transport};
 use resolve::Resolver;
 use slab::Slab;
+#[cfg(feature = "tls")]
+pub use tls::Tls;
 
 /// Other tokens are the indices of connections.
 const LISTENERS: Token = Token(usize::MAX);
@@ -53,6 +57,8 @@ pub struct SocketTransport {
     poll: mio::Poll,
     events: Events,
     resolver: Resolver,
+    #[cfg(feature = "tls")]
+    tls: Option<Tls>,
     listeners: Vec<Listener>,
     /// When to accept next, if a connection may be waiting.
     accept_at: Option<Instant>,
@@ -84,11 +90,20 @@ impl SocketTransport {
         Ok(Self::new(mio::Poll::new()?, Resolver::Unix))
     }
 
+    /// Makes and takes only connections with mutual TLS. Bytes are then copied to be encrypted.
+    #[cfg(feature = "tls")]
+    #[must_use]
+    pub fn with_tls(self, tls: Tls) -> Self {
+        Self { tls: Some(tls), ..self }
+    }
+
     fn new(poll: mio::Poll, resolver: Resolver) -> Self {
         Self {
             poll,
             events: Events::with_capacity(256),
             resolver,
+            #[cfg(feature = "tls")]
+            tls: None,
             listeners: Vec::new(),
             accept_at: None,
             connections: Slab::new(),
@@ -142,10 +157,10 @@ impl SocketTransport {
     fn accept(&mut self, now: Instant) -> Option<Instant> {
         let mut again = None;
         for listener in 0..self.listeners.len() {
-            let token = Token(self.connections.vacant_key());
-            let accepted = self.listeners[listener].socket.accept();
-            match accepted
-                .and_then(|(stream, _)| Connection::accepted(stream, self.poll.registry(), token))
+            match self.listeners[listener]
+                .socket
+                .accept()
+                .and_then(|(stream, _)| self.accepted(stream))
             {
                 Ok(connection) => {
                     self.add(connection);
@@ -156,6 +171,14 @@ impl SocketTransport {
             }
         }
         again
+    }
+
+    fn accepted(&self, stream: socket2::Socket) -> io::Result<Connection> {
+        let token = Token(self.connections.vacant_key());
+        let connection = Connection::accepted(stream, self.poll.registry(), token)?;
+        #[cfg(feature = "tls")]
+        let connection = connection.in_session(self.tls.as_ref().map(Tls::accept).transpose()?);
+        Ok(connection)
     }
 
     fn add(&mut self, connection: Connection) -> ConnectionId {
@@ -183,8 +206,11 @@ impl Transport for SocketTransport {
     }
 
     fn connect(&mut self, address: &str) -> Result<ConnectionId, TransportError> {
-        let lookup = self.resolver.start(address)?;
-        Ok(self.add(Connection::dialled(lookup)))
+        let connection = Connection::dialled(self.resolver.start(address)?);
+        #[cfg(feature = "tls")]
+        let connection =
+            connection.in_session(self.tls.as_ref().map(|tls| tls.dial(address)).transpose()?);
+        Ok(self.add(connection))
     }
 
     fn poll(&mut self, _: &mut Context<'_>, now: Instant) -> Poll<(ConnectionId, Event)> {

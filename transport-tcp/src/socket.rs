@@ -75,6 +75,22 @@ impl Socket {
         Poll::Ready(self.stream.set_tcp_nodelay(true))
     }
 
+    #[cfg(feature = "tls")]
+    pub(crate) fn read_with(
+        &mut self,
+        mut read: impl FnMut(&socket2::Socket) -> io::Result<usize>,
+    ) -> Poll<Result<usize, TransportError>> {
+        attempt(&mut self.readable, || read(&self.stream))
+    }
+
+    #[cfg(feature = "tls")]
+    pub(crate) fn write_with(
+        &mut self,
+        mut write: impl FnMut(&socket2::Socket) -> io::Result<usize>,
+    ) -> Poll<Result<usize, TransportError>> {
+        attempt(&mut self.writable, || write(&self.stream))
+    }
+
     pub(crate) fn close(self, registry: &Registry) {
         // Closing does this too, unless a child process that is starting shares the descriptor.
         let _ = registry.deregister(&mut SourceFd(&self.stream.as_raw_fd()));

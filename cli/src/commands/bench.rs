@@ -90,19 +90,21 @@ struct Totals {
 
 pub(crate) fn run(Command::Shuffle(args): Command) -> Result<()> {
     let node = || {
-        let node = args
-            .network
-            .apply(Node::builder().memory(MEMORY_BASE + args.channels * MEMORY_PER_CHANNEL));
+        let node = Node::builder().memory(MEMORY_BASE + args.channels * MEMORY_PER_CHANNEL);
         if args.io_threads { node } else { node.caller_driven() }
     };
     let (producing, consuming) = match (&args.listen, &args.from) {
-        (Some(url), _) => (Some(node().listen(url).start().inspect(report::listening)?), None),
-        (_, Some(_)) => (None, Some(node().start()?)),
-        _ => {
-            args.via.start(node).map(|(producing, consuming)| (Some(producing), Some(consuming)))?
-        }
+        (Some(url), _) => (
+            Some(args.network.start(node(), std::slice::from_ref(url)).inspect(report::listening)?),
+            None,
+        ),
+        (_, Some(_)) => (None, Some(args.network.start(node(), &[])?)),
+        _ => args
+            .network
+            .start_both(&args.via, node)
+            .map(|(producing, consuming)| (Some(producing), Some(consuming)))?,
     };
-    args.metrics.serve(&producing.iter().chain(&consuming).collect::<Vec<_>>())?;
+    args.metrics.serve(&args.network, &producing.iter().chain(&consuming).collect::<Vec<_>>())?;
     let url = args
         .from
         .clone()

@@ -53,8 +53,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let senders = args.from.len();
     ensure!([0, senders].contains(&args.offset.len()), "give --offset once for each --from");
     let node = Sizing::fit(args.memory.bytes, 1, 2 * senders, senders)?.node();
-    let node = args.network.apply(node).start()?;
-    args.metrics.serve(&[&node])?;
+    let node = args.network.start(node, &[])?;
+    args.metrics.serve(&args.network, &[&node])?;
 
     let progress = Progress::start(None, io::stdout().is_terminal());
     let mut received = None;
@@ -81,9 +81,10 @@ fn receive(args: &Args, node: &Node, bar: &ProgressBar) -> Result<Vec<Tally>> {
     let sources: Vec<_> = args.from.iter().map(String::as_str).map(source).collect();
     let mut gate = node.gate_with(&sources, GateOptions::new().manual_acknowledgement())?;
     let mut outcome = gate.watch().expect("a new gate has no watch");
+    let mut taken = vec![0; sources.len()];
     let (crew, bar, from) = (Crew::new(), bar.clone(), args.from.clone());
     crew.spawn(move |blame| {
-        let written = write_all(&mut gate, &bar);
+        let written = write_all(&mut gate, &bar, &mut taken);
         let (tally, mut gate) = blame.settle(written, gate, |gate, reason| gate.fail(reason))?;
         gate.acknowledge()?;
         Ok(tally)
@@ -107,32 +108,26 @@ fn receive_logged(args: &Args, node: &Node, bar: &ProgressBar) -> Result<Tally> 
     let sources: Vec<_> = args.from.iter().map(String::as_str).enumerate().map(source).collect();
     let mut gate =
         node.logged_gate(&sources, GateOptions::new().partition_timeout(LOG_PATIENCE))?;
-    let written = write_all(&mut gate, bar);
-    let position = |channel| gate.position(channel).expect("a logged channel");
-    let tally =
-        written.map_err(|error| match error.downcast_ref::<ReadError>().map(ReadError::cause) {
+    let mut taken: Vec<_> = sources.iter().map(|source| source.position.offset).collect();
+    let tally = write_all(&mut gate, bar, &mut taken).map_err(|error| {
+        let offsets: String = taken.iter().map(|lines| format!(" --offset {lines}")).collect();
+        match error.downcast_ref::<ReadError>().map(ReadError::cause) {
             Some(Cause::NoSuchLog) => {
-                anyhow!("{error}; check --index, and that every sender has --log")
+                anyhow!("{error}; if --index is right and it has --log, resume with{offsets}")
             }
-            Some(
-                Cause::ConnectionLost(_)
-                | Cause::PeerSilent
-                | Cause::NodeClosed
-                | Cause::ProducerFailed(_),
-            ) => {
-                let offsets = (0..sources.len())
-                    .map(|channel| format!(" --offset {}", position(channel).offset));
-                anyhow!("{error}; resume with{}", offsets.collect::<String>())
-            }
-            _ => error,
-        })?;
+            Some(_) => anyhow!("{error}; resume with{offsets}"),
+            None => error,
+        }
+    })?;
+    let position = |channel| gate.position(channel).expect("a logged channel");
     for (channel, source) in sources.iter().enumerate().filter(|_| !args.keep) {
         node.acknowledge(source.at(position(channel))).context("every line was written, but")?;
     }
     Ok(tally)
 }
 
-fn write_all(gate: &mut Gate, bar: &ProgressBar) -> Result<Tally> {
+/// Counts the lines of each sender in `taken`.
+fn write_all(gate: &mut Gate, bar: &ProgressBar, taken: &mut [u64]) -> Result<Tally> {
     const CANNOT_WRITE: &str = "cannot write to standard output";
     let mut output = BufWriter::with_capacity(64 << 10, bar.wrap_write(io::stdout().lock()));
     let mut tally = Tally::default();
@@ -147,6 +142,7 @@ fn write_all(gate: &mut Gate, bar: &ProgressBar) -> Result<Tally> {
         };
         let Some(line) = line else { break };
         output.write_all(&line).context(CANNOT_WRITE)?;
+        taken[line.channel()] += 1;
         tally.lines += 1;
         tally.bytes += line.len() as u64;
     }

@@ -12,6 +12,7 @@ use crate::lines::{EDGE, Inputs, Producer, Resumption};
 use crate::metrics::Metrics;
 use crate::options::{self, By, Memory, Network, Routing};
 use crate::report::{self, Tally};
+use crate::shutdown;
 use crate::sizing::Sizing;
 
 #[derive(clap::Args)]
@@ -49,7 +50,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let route = args.routing.route(args.consumers)?;
     let inputs = Inputs::new(args.files)?;
     let node = Sizing::fit(args.memory.bytes, 1, args.consumers, args.consumers)?.node();
-    let node = args.network.apply(node).listen(args.listen).start()?;
+    let node = args.network.start(node, &[args.listen])?;
     let partition = PartitionId::new(EDGE, 0);
     let (writer, logs) = match args.log {
         None => (node.writer(partition, route)?, None),
@@ -64,12 +65,15 @@ pub(crate) fn run(args: Args) -> Result<()> {
                 route
             };
             let (writer, logs) = node.logged_writer(partition, route, options)?;
-            (writer, Some(Arc::new(logs)))
+            let logs = Arc::new(logs);
+            let kept = logs.clone();
+            shutdown::then(move || Ok(kept.sync()?));
+            (writer, Some(logs))
         }
     };
     let mut delivery = writer.watch().expect("a new writer has no watch");
     report::listening(&node);
-    args.metrics.serve(&[&node])?;
+    args.metrics.serve(&args.network, &[&node])?;
 
     let progress = inputs.progress();
     let mut producer = Producer::new(inputs, &args.routing, &node, &progress.bar);

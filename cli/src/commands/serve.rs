@@ -28,17 +28,10 @@ pub(crate) fn run(args: Args) -> Result<()> {
     fs::read_dir(&args.root).with_context(|| format!("cannot list {:?}", args.root))?;
     // A link keeps up to three segments, and may have a few fetches.
     let links = (args.memory.bytes / (256 << 10)).clamp(2, 4096);
-    let node = args
-        .network
-        .apply(Node::builder().memory(args.memory.bytes).links(links).channels(8 * links));
-    let node = args
-        .listen
-        .iter()
-        .fold(node, |node, url| node.listen(url))
-        .serve_logs_in(args.root)
-        .start()?;
+    let node = Node::builder().memory(args.memory.bytes).links(links).channels(8 * links);
+    let node = args.network.start(node.serve_logs_in(args.root), &args.listen)?;
     report::listening(&node);
-    args.metrics.serve(&[&node])?;
+    args.metrics.serve(&args.network, &[&node])?;
     loop {
         thread::park();
     }

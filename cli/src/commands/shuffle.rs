@@ -56,8 +56,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
         |&writers: &usize| fit(writers).is_ok_and(|it| it.segment_size >= SEGMENT_SIZE_WANTED);
     let writers = (2..=cores.min(inputs.count())).rfind(fits_well).unwrap_or(1);
     let sizing = fit(writers)?;
-    let (producing, consuming) = args.via.start(|| args.network.apply(sizing.node()))?;
-    args.metrics.serve(&[&producing, &consuming])?;
+    let (producing, consuming) = args.network.start_both(&args.via, || sizing.node())?;
+    args.metrics.serve(&args.network, &[&producing, &consuming])?;
     let parts = Parts::prepare(args.out, args.consumers, args.overwrite)?;
 
     // Everything is opened before anything borrows, so that every guarantee finds its segments.

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hasher};
 
 use anyhow::{Result, ensure};
-use penstock::log::ReadOptions;
+use penstock::log::{LogError, ReadOptions};
 use penstock::logged::LoggedPartition;
 
 const REMEDY: &str = "give the same input and routing as before, or an empty directory";
@@ -26,8 +26,19 @@ impl Resumption {
         let read = |consumer| {
             let mut reader = logs.log(consumer).reader(ReadOptions::new());
             let (mut to_compare, mut hasher) = (0, DefaultHasher::new());
-            while let Some(line) = reader.next_record()? {
-                hasher.write(line.value.unwrap_or_default());
+            loop {
+                match reader.next_record() {
+                    Ok(Some(line)) => hasher.write(line.value.unwrap_or_default()),
+                    Ok(None) => break,
+                    // A consumer has just acknowledged them, and the reader goes on with what is left.
+                    Err(error)
+                        if matches!(error.log_error(), Some(LogError::OutOfRange { .. })) =>
+                    {
+                        (to_compare, hasher) = (0, DefaultHasher::new());
+                        continue;
+                    }
+                    Err(error) => return Err(error.into()),
+                }
                 to_compare += 1;
             }
             let (to_skip, expected) = (logs.end_offset(consumer), hasher.finish());

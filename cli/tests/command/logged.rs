@@ -66,7 +66,7 @@ fn a_restart_with_other_input_fails_and_spoils_nothing() {
     finish("a\nb\nc\n").0.outcome().failure("the producer had finished");
 
     let (send, url) = finish("a\nb");
-    recv(&url, "--index 0 --offset 9").failure("outside the log");
+    recv(&url, "--index 0 --offset 3").failure("outside the log");
     recv(&url, "--index 0 --offset 1 --offset 1").failure("once for each --from");
     assert_eq!(recv(&url, "--index 0 --offset 1").success().stdout, b"b\n");
     send.outcome().success();

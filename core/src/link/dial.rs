@@ -3,9 +3,9 @@
 use core::ops::DerefMut;
 use core::time::Duration;
 
-use super::Turn;
 use super::frame::{Frame, Hello, VERSION};
 use super::table::{Contact, Link, Phase, Reach, Session};
+use super::{Token, Turn};
 use crate::memory::{ALIGNMENT_MAX, Id, hash};
 use crate::shuffle::{Cause, Limits, NodeName, Peer};
 use crate::text::Detail;
@@ -29,7 +29,7 @@ pub(super) struct Ending {
 
 impl From<Cause> for Ending {
     fn from(cause: Cause) -> Self {
-        Self { cause, permanent: matches!(cause, Cause::Protocol(_)) }
+        Self { cause, permanent: matches!(cause, Cause::Protocol(_) | Cause::WrongToken) }
     }
 }
 
@@ -57,7 +57,7 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
         }
     }
 
-    /// Greets a connection that was dialled or has come in.
+    /// A connection was dialled, or has come in.
     pub(super) fn opened(&mut self, transport: usize, connection: ConnectionId) {
         let link = match self.links.find(transport, connection) {
             Some(link) => link,
@@ -82,7 +82,15 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
             }
             self.exchange.with(|state| state.set_link_window(link.get(), *window.end()));
         }
+        // A stranger is told nothing until it has shown its token.
+        if let Phase::Greeting { inbound: false, .. } = self.links[link].phase {
+            self.greet(link, self.settings.token);
+        }
+    }
+
+    fn greet(&mut self, link: Id<Link>, token: Token) {
         let hello = Hello {
+            token,
             version_min: VERSION,
             version_max: VERSION,
             segment_size: self.exchange.limits().segment_size,
@@ -100,12 +108,18 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
         dialled: Option<Id<Peer>>,
         hello: &Hello,
     ) -> Result<(), Ending> {
-        let Hello { version_min, version_max, segment_size, timeout, incarnation, name } = *hello;
+        let Hello { version_min, version_max, segment_size, timeout, incarnation, name, token } =
+            *hello;
+        let inbound = matches!(self.links[link].phase, Phase::Greeting { inbound: true, .. });
         if !(version_min..=version_max).contains(&VERSION) {
             let versions = format_args!(
                 "version {VERSION} met versions {version_min} to {version_max}; upgrade the older node"
             );
             return Err(Cause::Protocol(Detail::new(versions)).into());
+        }
+        if inbound && token != self.settings.token {
+            event!(warn, "refused a connection with the wrong cluster token");
+            return Err(Cause::WrongToken.into());
         }
         if !Limits::SEGMENT_SIZES.contains(&segment_size)
             || !(segment_size as usize).is_multiple_of(ALIGNMENT_MAX)
@@ -116,6 +130,9 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
         }
         let peer = self.exchange.with(|state| state.link_peer(dialled, name, segment_size));
         let peer = peer.ok_or_else(|| unreachable(PEER_IS_FULL))?;
+        if inbound {
+            self.greet(link, Token::NONE);
+        }
         let linked = Contact { reach: Reach::Linked(link), ..Contact::default() };
         // If both ends dialled at once, ours carries on as a second link: the peer may be using it.
         if let Reach::Dialling(other) = core::mem::replace(self.links.contact(peer), linked).reach {

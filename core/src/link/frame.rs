@@ -7,6 +7,7 @@ use core::time::Duration;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use super::Token;
 use crate::log::{FetchInfo, FetchRequest, Position, Start};
 use crate::shuffle::{Attempt, Cause, MarkOnWire, Message, NodeName, PartitionId, Violation};
 use crate::text::{Detail, Text};
@@ -30,6 +31,8 @@ pub(super) struct Hello {
     pub(super) timeout: Duration,
     pub(super) incarnation: u64,
     pub(super) name: NodeName,
+    /// Only the end that dialled sends one.
+    pub(super) token: Token,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,11 +71,11 @@ macro_rules! headers {
 }
 
 headers! {
-    /// Followed by the name, and then by whatever a later version adds. A feature is used only if
+    /// Followed by the name and the token, and then by whatever a later version adds. A feature is used only if
     /// both ends set its bit; none is defined yet.
     Greeting {
         magic: [u8; 8], version_min: U16, version_max: U16, features: U64,
-        segment_size: U32, timeout_ms: U32, incarnation: U64, name_len: u8
+        segment_size: U32, timeout_ms: U32, incarnation: U64, name_len: u8, token_len: u8
     }
     /// Followed by the edge's name.
     Request {
@@ -106,6 +109,7 @@ impl Frame {
                 timeout,
                 incarnation,
                 name,
+                token,
             }) => {
                 let greeting = Greeting {
                     magic: MAGIC,
@@ -116,8 +120,11 @@ impl Frame {
                     timeout_ms: millis(timeout),
                     incarnation: incarnation.into(),
                     name_len: name.as_bytes().len() as u8,
+                    token_len: token.as_bytes().len() as u8,
                 };
-                head(kind::HELLO, greeting.as_bytes(), name.as_bytes())
+                let parts =
+                    [&[kind::HELLO], greeting.as_bytes(), name.as_bytes(), token.as_bytes()];
+                Head::concat(&parts).expect("every head fits")
             }
             Self::Heartbeat => head(kind::HEARTBEAT, &[], &[]),
             Self::Goodbye(cause) => failure(kind::GOODBYE, 0, cause),
@@ -156,13 +163,16 @@ fn duration(millis: U32) -> Duration {
 
 fn decode_hello(body: &[u8]) -> Option<Hello> {
     let (greeting, rest) = Greeting::ref_from_prefix(body).ok()?;
+    let (name, rest) = rest.split_at_checked(greeting.name_len.into())?;
+    let token = rest.get(..greeting.token_len.into())?;
     (greeting.magic == MAGIC).then_some(Hello {
         version_min: greeting.version_min.get(),
         version_max: greeting.version_max.get(),
         segment_size: greeting.segment_size.get(),
         timeout: duration(greeting.timeout_ms),
         incarnation: greeting.incarnation.get(),
-        name: Text::from_utf8(rest.get(..greeting.name_len.into())?)?,
+        name: Text::from_utf8(name)?,
+        token: if token.is_empty() { Token::NONE } else { Token::new(token)? },
     })
 }
 
@@ -355,6 +365,7 @@ fn failure(kind: u8, channel: u64, cause: Cause) -> Head {
         Cause::Logged => (23, [0, 0], None),
         Cause::DiskBudget { bytes } => (24, [bytes, 0], None),
         Cause::LogUnwritable(detail) => (25, [0, 0], Some(detail)),
+        Cause::WrongToken => (26, [0, 0], None),
     };
     let failure = Failure { channel: channel.into(), code, numbers: numbers.map(U64::new) };
     head(kind, failure.as_bytes(), detail.as_ref().map_or("", Detail::as_str).as_bytes())
@@ -390,6 +401,7 @@ fn decode_failure(body: &[u8]) -> Option<(u64, Cause)> {
         23 => Cause::Logged,
         24 => Cause::DiskBudget { bytes: first },
         25 => Cause::LogUnwritable(detail),
+        26 => Cause::WrongToken,
         _ => Cause::Other(detail),
     };
     Some((failure.channel.get(), cause))
@@ -427,13 +439,14 @@ mod tests {
             timeout: Duration::from_secs(3),
             incarnation: 4,
             name: Text::new(&"n".repeat(255)).unwrap(),
+            token: Token::new(&[5; Token::LEN_MAX]).unwrap(),
         });
         assert_eq!(Frame::decode(&hello.encode()), Ok(hello));
     }
 
     #[test]
     fn every_cause_keeps_its_code() {
-        for code in 0..=25 {
+        for code in 0..=26 {
             let sent = Failure { channel: U64::ZERO, code, numbers: [U64::ZERO; 2] };
             let sent = head(kind::GOODBYE, sent.as_bytes(), &[]);
             assert_eq!(Frame::decode(&sent).unwrap().encode(), sent);

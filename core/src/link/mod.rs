@@ -9,6 +9,7 @@ mod liveness;
 mod receive;
 mod serve;
 mod table;
+mod token;
 mod transmit;
 
 use core::fmt;
@@ -17,6 +18,7 @@ use core::task::{Context, Poll, Waker};
 use core::time::Duration;
 
 pub(crate) use table::Links;
+pub use token::Token;
 
 use crate::log::{FetchPlan, FetchRequest, LogError, Logs};
 use crate::shuffle::{Exchange, Waiter};
@@ -26,6 +28,7 @@ use crate::transport::Transport;
 #[derive(Clone, Copy)]
 pub(crate) struct Settings {
     pub(crate) incarnation: u64,
+    pub(crate) token: Token,
     pub(crate) connect_timeout: Duration,
     pub(crate) peer_timeout: Duration,
     pub(crate) fallback: Option<[&'static str; 2]>,

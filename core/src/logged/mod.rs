@@ -8,4 +8,4 @@ mod control;
 mod subpartition;
 
 pub use control::Control;
-pub use subpartition::{LoggedSubpartition, Restore};
+pub use subpartition::{LoggedSubpartition, Restore, start_within};

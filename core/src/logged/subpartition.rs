@@ -98,20 +98,26 @@ impl<S: Deref<Target: Storage + Sized>> LoggedSubpartition<S> {
         publish: impl FnOnce(&Extent),
     ) -> Result<(), LogError> {
         self.log.extent().check(position)?;
+        let is_final = self.end.is_some_and(|end| end < position.offset);
         let offset = self.end.map_or(position.offset, |end| end.min(position.offset));
-        if self.end == Some(offset) && !self.is_acknowledged() {
+        if is_final && !self.is_acknowledged() {
             let buffer = &mut [0; Control::SMALL];
             Control::Acknowledged.write(now, buffer, |batch| self.write(batch, now))??;
             self.log.sync()?;
         }
         // The producer may yet be restored to a barrier that the consumer has just passed.
         let is_barrier = |it: Control<'_>| matches!(it, Control::Event(Event::Barrier(_)));
-        let kept = self.end != Some(offset) && is_before(self.log.view(), offset, is_barrier)?;
+        let kept = !is_final && is_before(self.log.view(), offset, is_barrier)?;
         self.log.hide_before(offset - u64::from(kept))?;
         publish(self.log.extent());
         self.log.remove_hidden()?;
         self.bytes = self.log.view().bytes()?;
         Ok(())
+    }
+
+    /// The offset of [`Control::End`], once there is one. A consumer that has read it is at the next.
+    pub fn end(&self) -> Option<u64> {
+        self.end
     }
 
     /// The offset of its end, or else the one that its next record will get.
@@ -148,6 +154,20 @@ impl<S: Deref<Target: Storage + Sized>> LoggedSubpartition<S> {
         self.log.append(batch, now, &mut NoCodecs)?;
         self.bytes += batch.header().size() as u64;
         Ok(())
+    }
+}
+
+/// Where a fetch from a log that has its [`end`](LoggedSubpartition::end) there is to start. A consumer
+/// that has read the end is given it again, since nothing else would ever come.
+pub fn start_within(start: Start, end: u64, extent: &Extent) -> Result<Start, LogError> {
+    match start {
+        Start::Resume(position) if position.offset == end + 1 => {
+            extent.check(position).map(|()| Start::Resume(Position { offset: end, ..position }))
+        }
+        Start::Offset(offset) | Start::Resume(Position { offset, log: 0, .. }) if offset > end => {
+            Err(LogError::OutOfRange { start: extent.start_offset(), end })
+        }
+        start => Ok(start),
     }
 }
 

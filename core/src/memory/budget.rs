@@ -198,8 +198,15 @@ impl Ledger {
         true
     }
 
-    pub(crate) fn is_overdrawn(&self, id: BudgetId) -> bool {
-        self.budgets[id.index()].overdrawn > 0
+    /// `None` if it has no overdraft.
+    pub(crate) fn is_overdrawn(&self, id: BudgetId) -> Option<bool> {
+        Some(&self.budgets[id.index()])
+            .filter(|it| it.terms.overdraft > 0)
+            .map(|it| it.overdrawn > 0)
+    }
+
+    pub(crate) fn could_reserve(&mut self, id: AccountId) -> bool {
+        self.reserve(id).then(|| self.unreserve(id, 1)).is_some()
     }
 
     pub(crate) fn unreserve(&mut self, id: AccountId, count: u32) {

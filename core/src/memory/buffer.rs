@@ -67,6 +67,10 @@ impl ReceiveBuffer {
         self.builder.as_ref().map_or(0, BufferBuilder::position)
     }
 
+    pub(crate) fn bytes(&self) -> &[u8] {
+        self.builder.as_ref().map_or(&[], BufferBuilder::published)
+    }
+
     /// The room after those bytes. Its contents are left over from earlier use.
     pub fn unfilled(&mut self) -> &mut [u8] {
         self.builder.as_mut().map_or(&mut [], |builder| builder.spare().into_bytes())

@@ -122,6 +122,12 @@ impl BufferBuilder {
         self.0.header().published.load(Ordering::Relaxed) as usize
     }
 
+    /// Those bytes.
+    pub(super) fn published(&self) -> &[u8] {
+        // SAFETY: they are within the segment, and do not change while the builder counts it.
+        unsafe { core::slice::from_raw_parts(self.0.header().data.as_ptr(), self.position()) }
+    }
+
     /// The bytes that are left. They hold whatever the segment last held.
     #[inline]
     pub(crate) fn spare(&mut self) -> Spare<'_> {

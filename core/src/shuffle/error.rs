@@ -55,6 +55,9 @@ pub enum Cause {
     /// No connection could be made in time. This is why the last try failed.
     #[error("could not connect: {0}")]
     Unreachable(Detail),
+    /// The node that was dialled has another [`Token`](crate::Token), or only one of the two has any.
+    #[error("the peer refused the cluster token; give every node the same one")]
+    WrongToken,
     /// The connection broke.
     #[error("the connection was lost: {0}")]
     ConnectionLost(Detail),

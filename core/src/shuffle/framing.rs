@@ -28,10 +28,14 @@ impl Header {
     const SHORT: Self = Self { size: 1 };
     pub(super) const EVENT_SIZE: usize = LONG_HEADER;
 
+    /// What an event's header has in place of a record's length.
+    pub(super) fn event_length(code: u8, len: usize) -> usize {
+        (EVENT | u32::from(code) << 24) as usize | len
+    }
+
     /// Fills `into` with a header and `bytes`.
     pub(super) fn write_event(code: u8, bytes: &[u8], into: &mut [u8]) {
-        let len = EVENT | u32::from(code) << 24 | bytes.len() as u32;
-        Self { size: LONG_HEADER }.write(len as usize, into);
+        Self { size: LONG_HEADER }.write(Self::event_length(code, bytes.len()), into);
         into[LONG_HEADER..].copy_from_slice(bytes);
     }
 

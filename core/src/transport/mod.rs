@@ -7,12 +7,16 @@
 //!
 //! For anything that is a stream of bytes, a [`Framer`] does most of the work.
 
+mod serial;
 mod stream;
 
 use core::fmt;
 use core::ops::{Deref, RangeInclusive};
 use core::task::{Context, Poll};
 
+pub use serial::SerialTransport;
+#[cfg(feature = "embedded-io")]
+pub use stream::EmbeddedIo;
 pub use stream::{ByteStream, Framer, SLICES_MAX, copy_or_pad};
 
 use crate::log::FileRange;

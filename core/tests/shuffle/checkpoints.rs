@@ -191,3 +191,31 @@ fn barriers_in_the_stream_are_never_displaced() {
         assert!(pair.steps(&mut reader).into_iter().eq(expected));
     }
 }
+
+#[test]
+fn a_segment_that_is_sealed_empty_hides_no_barrier() {
+    for mut pair in Pair::both() {
+        let ([mut a], mut reader) = pair.fan_in();
+        say(&mut a, "record");
+        for checkpoint in [1, 2] {
+            send(&mut a, aligned(checkpoint));
+            assert!(a.poll_ready(&mut Context::from_waker(Waker::noop()), 0, 1).is_ready());
+        }
+        a.finish().unwrap();
+        assert_eq!(
+            pair.steps(&mut reader).join(" "),
+            "record Barrier(1) Saved(1) Barrier(2) Saved(2)"
+        );
+        assert_eq!(reader.gate.try_advance(), Ok(Step::End));
+    }
+}
+
+#[test]
+fn a_cancel_marker_discards_nothing_that_was_overtaken() {
+    let mut pair = Pair::local();
+    let ([mut a], _reader) = pair.fan_in();
+    say(&mut a, "record");
+    send(&mut a, unaligned(1));
+    send(&mut a, Event::Cancel(2));
+    assert_eq!(overtaken(&mut a), Poll::Ready(1));
+}

@@ -72,3 +72,16 @@ fn metrics_show_which_channel_is_full_and_for_how_long() {
     assert_eq!((input.records, input.bytes, input.queued, input.credit), (1, 4, 0, Some(2)));
     assert_eq!(pair.b.gates().next().unwrap().idle, SECOND);
 }
+
+#[test]
+fn with_no_overdraft_a_writer_is_available_while_every_subpartition_has_room() {
+    let mut pair = Pair::local();
+    let (mut partition, flag) = (pair.partition(EDGE, Route::rebalance(2)), Arc::<Flag>::default());
+    while flag.poll(|cx| partition.poll_available(cx)).is_ready() {
+        partition.try_emit_to(1, &SEGMENT).unwrap();
+    }
+    assert_eq!(fill(&mut partition, 1), 0);
+    let mut reader = pair.gate(&[(EDGE, 1)]);
+    pair.read(&mut reader);
+    assert!(flag.is_woken() && flag.poll(|cx| partition.poll_available(cx)).is_ready());
+}

@@ -34,7 +34,7 @@ impl Peer {
 
     fn greet(versions: [u16; 2]) -> Self {
         let mut peer = Self::dial();
-        let numbers = le![versions[0], versions[1], 0u64, 256u32, 30_000u32, 1u64, 4u8];
+        let numbers = le![versions[0], versions[1], 0u64, 256u32, 30_000u32, 1u64, 4u8, 0u8];
         peer.send(&[&[1][..], b"PENSTOCK", &numbers, b"peer"].concat(), &[]);
         peer
     }
@@ -42,7 +42,9 @@ impl Peer {
     fn connect() -> Self {
         let mut peer = Self::greet([1, 1]);
         let [(hello, _)] = &peer.receive()[..] else { panic!("one hello") };
-        assert!(hello.starts_with(b"\x01PENSTOCK\x01\0\x01\0") && hello.ends_with(b"\x07sim://a"));
+        assert!(
+            hello.starts_with(b"\x01PENSTOCK\x01\0\x01\0") && hello.ends_with(b"\x07\0sim://a")
+        );
         peer
     }
 

@@ -125,6 +125,10 @@ impl Gate {
             return Err(OpenError::Invalid("the in-flight data is of a gate with more channels"));
         }
         self.restored.extend(pieces);
+        // After an unaligned checkpoint, a log's position may be before its barrier.
+        if let Some(checkpoint) = in_flight.checkpoint().filter(|_| !self.feeders.is_empty()) {
+            self.input.ignore_barriers_up_to(checkpoint);
+        }
         self.input.stop_at_next_buffer();
         Ok(())
     }

@@ -160,7 +160,8 @@ impl Gate {
                 self.joined = Bytes::copy_from_slice(bytes);
                 return Found::Custom;
             }
-            Event::Barrier(_) | Event::Cancel(_) => self.in_flight = InFlight::default(),
+            Event::Barrier(barrier) => self.in_flight = InFlight::of(barrier.checkpoint),
+            Event::Cancel(_) => self.in_flight = InFlight::default(),
             _ => {}
         }
         Found::Event

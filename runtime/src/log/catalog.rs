@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Wake, Waker, ready};
 
 use penstock_core::log::Logs;
 
-use super::{Error, FetchPlan, FetchRequest, LogError, ReadOnlyLog, Start, StorageError};
+use super::{Error, FetchPlan, FetchRequest, LogError, ReadOnlyLog, StorageError};
 use crate::io::lock;
 use crate::logged;
 
@@ -47,6 +47,17 @@ impl Catalog {
         let _replaced = lock(&self.logs).insert(name.to_owned(), Served { log, edge: Some(edge) });
     }
 
+    /// Each log of a logged edge, with how many records and events it has that are not released.
+    #[cfg(feature = "metrics")]
+    pub(crate) fn unacknowledged(&self) -> Vec<(String, u64)> {
+        let held = |extent: super::Extent| extent.end_offset() - extent.start_offset();
+        let logs = lock(&self.logs);
+        logs.iter()
+            .filter(|(_, it)| it.edge.is_some())
+            .map(|(name, it)| (name.clone(), held(it.log.shown())))
+            .collect()
+    }
+
     pub(super) fn poll_plan(
         &self,
         cx: &mut Context<'_>,
@@ -54,9 +65,8 @@ impl Catalog {
         request: &FetchRequest,
     ) -> Poll<Result<FetchPlan, LogError>> {
         let (Served { log, edge }, mut request) = (self.find(name)?, *request);
-        if let (Start::Acknowledge(position), Some((logs, index))) = (request.start, edge) {
-            ready!(logs.poll_release(cx, index, position))?;
-            request.start = Start::End;
+        if let Some((logs, index)) = edge {
+            request.start = ready!(logs.poll_start(cx, index, request.start))?;
         }
         log.poll_plan(cx, &request)
     }

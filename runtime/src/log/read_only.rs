@@ -166,6 +166,10 @@ impl ReadOnlyLog {
         (state.extent, state.truncating) = (*extent, truncating);
     }
 
+    pub(crate) fn shown(&self) -> Extent {
+        lock(&self.0.state).extent
+    }
+
     /// Call this with no lock held.
     pub(crate) fn wake_readers(&self) {
         let waiters = mem::take(&mut lock(&self.0.state).waiters);

@@ -13,7 +13,8 @@ use super::{LoggedSource, beside};
 use crate::io::lock;
 use crate::log::{self, Entry, Position, ReadOptions, Reader, Start};
 use crate::{
-    Cause, Detail, EmitError, Flush, GateOptions, Node, OpenError, PartitionOptions, Route, Source,
+    Cause, Detail, EmitError, Event, Flush, GateOptions, Node, OpenError, PartitionOptions, Route,
+    Source,
 };
 
 /// What all of a gate's fetches may ask for at once. A fetch keeps a file open until it is sent.
@@ -32,8 +33,11 @@ struct Channel {
     /// `None` once the log has ended or failed.
     output: Option<ResultPartition>,
     pending: Option<PendingRecord>,
+    /// The gate hears of it after the records that came before.
+    failure: Option<Cause>,
     start: Position,
     next_offset: u64,
+    end: Option<u64>,
     patience: Duration,
     /// Since when it has waited for its log to be opened, or for room for a fetch, and at what offset.
     waiting: Option<(Instant, u64)>,
@@ -84,8 +88,10 @@ impl Feeder {
                 reader: Reader::new(origin, reading.max_wait(Duration::MAX)),
                 output: Some(node.exchange().partition(own, Route::forward(), LOCAL_PARTITION)?),
                 pending: None,
+                failure: None,
                 start,
                 next_offset: start.offset,
+                end: None,
                 patience: options.partition_wait(),
                 waiting: None,
                 waker: Arc::new(ChannelWaker(due.clone(), index)).into(),
@@ -109,24 +115,31 @@ impl Feeder {
 
     /// Each record and event has one offset, and the newest fetch has vouched for all before it.
     pub(crate) fn position(&self, channel: usize, items_read: u64) -> Position {
-        let Channel { reader, start, .. } = &self.channels[channel];
-        Position { offset: start.offset + items_read, ..reader.position().unwrap_or(*start) }
+        let Channel { reader, start, end, .. } = &self.channels[channel];
+        let offset = (start.offset + items_read).min(end.map_or(u64::MAX, |end| end + 1));
+        Position { offset, ..reader.position().unwrap_or(*start) }
     }
 }
 
 impl Channel {
     fn feed(&mut self) {
         let Some(mut output) = self.output.take() else { return };
-        match self.poll_copy(&mut Context::from_waker(&self.waker.clone()), &mut output) {
-            Poll::Ready(Ok(())) => drop(output.finish()),
-            Poll::Ready(Err(cause)) => output.fail_with(cause),
-            Poll::Pending => {
+        let waker = self.waker.clone();
+        let cx = &mut Context::from_waker(&waker);
+        if self.failure.is_none()
+            && let Poll::Ready(outcome) = self.poll_copy(cx, &mut output)
+        {
+            self.reader.stop();
+            let Err(cause) = outcome else { return drop(output.finish()) };
+            self.failure = Some(cause);
+        }
+        match self.failure {
+            Some(cause) if output.poll_taken(cx).is_ready() => output.fail_with(cause),
+            _ => {
                 let _the_gate_knows_of_a_failure = output.flush();
                 self.output = Some(output);
-                return;
             }
         }
-        self.reader.stop();
     }
 
     /// `Pending` while the error may yet pass.
@@ -136,7 +149,7 @@ impl Channel {
                 log::Error::Open(OpenError::OutOfSegments { .. } | OpenError::OutOfSlots { .. }),
                 _,
             ) => true,
-            (_, cause) => cause == Cause::NoSuchLog && self.next_offset == self.start.offset,
+            (_, cause) => cause == Cause::NoSuchLog,
         };
         self.waiting.take_if(|(_, offset)| *offset != self.next_offset);
         let (since, _) = self.waiting.get_or_insert((Instant::now(), self.next_offset));
@@ -160,13 +173,26 @@ impl Channel {
             };
             let unreadable = |why| Poll::Ready(Err(Cause::LogUnreadable(Detail::new(why))));
             let (written, len) = match entry {
+                Entry::Control(Some(Control::End)) if offset <= self.next_offset => {
+                    self.end = Some(offset);
+                    return Poll::Ready(Ok(()));
+                }
                 _ if offset != self.next_offset => return unreadable("records are missing"),
                 Entry::Record(record) => (write(output, &mut self.pending, record), record.len()),
+                // It may be larger than this node's segments.
+                Entry::Control(Some(Control::Event(Event::Custom(bytes)))) => {
+                    let event = self
+                        .pending
+                        .get_or_insert_with(|| PendingRecord::custom_event(0, bytes.len()));
+                    (
+                        output
+                            .try_write(event, &bytes[event.written()..])
+                            .map(|()| self.pending = None),
+                        bytes.len(),
+                    )
+                }
                 Entry::Control(Some(Control::Event(event))) => {
                     (output.try_emit_event(event), event.size())
-                }
-                Entry::Control(Some(Control::End | Control::Acknowledged)) => {
-                    return Poll::Ready(Ok(()));
                 }
                 Entry::Control(Some(Control::Failed(reason))) => {
                     return Poll::Ready(Err(Cause::ProducerFailed(reason)));

@@ -6,11 +6,11 @@ use std::task::{Context, Poll, Waker};
 use std::{fmt, mem};
 
 use penstock_core::batch::Batch;
-use penstock_core::logged::{Control, LoggedSubpartition};
+use penstock_core::logged::{Control, LoggedSubpartition, start_within};
 
 use super::LoggedOptions;
 use crate::io::{Waiters, lock};
-use crate::log::{self, Directory, Error, LogError, Position, ReadOnlyLog, WriterLock};
+use crate::log::{self, Directory, Error, LogError, Position, ReadOnlyLog, Start, WriterLock};
 use crate::{Cause, Detail, Event};
 
 /// Acknowledgements that have been dealt with wait this many deep for their fetches to come back.
@@ -28,6 +28,8 @@ pub(crate) struct Logs {
 pub(super) struct Subpartition {
     writer: Mutex<LoggedSubpartition<Arc<Directory>>>,
     pub(super) read_only: ReadOnlyLog,
+    /// A copy of the writer's, whose lock is held through syncs.
+    end: Mutex<Option<u64>>,
     outcomes: Mutex<VecDeque<(Position, Result<(), LogError>)>>,
 }
 
@@ -66,7 +68,12 @@ impl Logs {
             state.bytes += writer.bytes();
             state.unacknowledged += usize::from(!writer.is_acknowledged());
             let read_only = ReadOnlyLog::new(directory, *writer.extent(), true);
-            Ok(Subpartition { writer: writer.into(), read_only, outcomes: Mutex::default() })
+            Ok(Subpartition {
+                end: writer.end().into(),
+                writer: writer.into(),
+                read_only,
+                outcomes: Mutex::default(),
+            })
         };
         Ok(Self {
             each: opened.into_iter().map(restore).collect::<Result<_, Error>>()?,
@@ -138,8 +145,26 @@ impl Logs {
         self.wait_until(|state| state.unacknowledged == 0).map(drop)
     }
 
+    /// Where a fetch is to start, once any acknowledgement in it has been dealt with.
+    pub(crate) fn poll_start(
+        &self,
+        cx: &mut Context<'_>,
+        index: usize,
+        start: Start,
+    ) -> Poll<Result<Start, LogError>> {
+        let Subpartition { read_only, end, .. } = &self.each[index];
+        let end = *lock(end);
+        match (start, end) {
+            (Start::Acknowledge(position), _) => {
+                self.poll_release(cx, index, position).map_ok(|()| Start::End)
+            }
+            (_, Some(end)) => Poll::Ready(start_within(start, end, &read_only.shown())),
+            (_, None) => Poll::Ready(Ok(start)),
+        }
+    }
+
     /// Has what is before `position` released, on the thread that is in [`release_all`](Self::release_all).
-    pub(crate) fn poll_release(
+    fn poll_release(
         &self,
         cx: &mut Context<'_>,
         index: usize,
@@ -208,9 +233,10 @@ impl Logs {
         index: usize,
         work: impl FnOnce(&mut LoggedSubpartition<Arc<Directory>>) -> T,
     ) -> T {
-        let Subpartition { writer, read_only, .. } = &self.each[index];
+        let Subpartition { writer, read_only, end, .. } = &self.each[index];
         let mut writer = lock(writer);
         let (before, result) = (writer.bytes(), work(&mut writer));
+        *lock(end) = writer.end();
         read_only.show(writer.extent(), false);
         let mut state = lock(&self.state);
         state.bytes = state.bytes - before + writer.bytes();

@@ -93,6 +93,11 @@ impl LoggedPartition {
         self.logs.sync()
     }
 
+    /// Makes whatever has been appended durable.
+    pub fn sync(&self) -> Result<(), Cause> {
+        self.logs.sync()
+    }
+
     /// Blocks until the writer has finished, and every log has been acknowledged to its end.
     pub fn wait_until_acknowledged(&self) -> Result<(), Cause> {
         self.logs.wait_until_acknowledged()

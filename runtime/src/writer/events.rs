@@ -81,7 +81,8 @@ impl Writer {
     }
 
     /// Whether none of the [overdraft](crate::PartitionOptions::overdraft) is in use, so that that
-    /// many more segments can be written, to any subpartitions, without waiting. If not,
+    /// many more segments can be written, to any subpartitions, without waiting. With no
+    /// overdraft, whether no subpartition is out of room. If not,
     /// [`Node::poll`](crate::Node::poll) returns when that may have changed.
     pub fn is_available(&mut self) -> bool {
         with_thread_waker(|cx| self.output.poll_available(cx)).is_ready()

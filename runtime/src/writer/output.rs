@@ -43,8 +43,8 @@ impl Output {
             let EmitError::Full { subpartition } = error else { return Poll::Ready(Err(error)) };
             let _a_failed_one_is_skipped = ready!(self.poll_ready(cx, subpartition, event.size()));
         }
-        if let Event::Barrier(_) = event {
-            self.in_flight = Some(InFlight::default());
+        if let Event::Barrier(barrier) = event {
+            self.in_flight = Some(InFlight::of(barrier.checkpoint));
         }
         Poll::Ready(Ok(()))
     }

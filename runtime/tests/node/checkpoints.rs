@@ -178,7 +178,10 @@ fn in_flight_data_that_is_cut_or_of_other_channels_is_refused() {
     writer.emit_event(Event::Barrier(Barrier::unaligned(1))).unwrap();
     let saved = writer.in_flight();
     let bytes = saved.as_bytes();
-    assert_eq!(bytes, b"\x01\x13\0\0\0\0\0\0\0\x01\0\0\0\x0a\0\0\0\0\x09overtaken");
+    assert_eq!(
+        bytes,
+        b"\x01\x02\0\0\0\0\0\0\0\x13\0\0\0\0\0\0\0\x01\0\0\0\x0a\0\0\0\0\x09overtaken"
+    );
     assert!((0..bytes.len()).all(|len| InFlight::from_bytes(&bytes[..len]).is_err()));
     assert!(node.writer(OTHER, Route::forward()).unwrap().restore(&saved).is_err());
     assert!(node.gate([(LOCAL, EDGE)], 0).unwrap().restore(&saved).is_err());

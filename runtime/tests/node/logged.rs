@@ -71,7 +71,7 @@ fn a_consumer_follows_live_from_before_the_producer_and_sees_its_events() {
         writer.finish().unwrap().wait().unwrap();
         let expected = "Event(Watermark(5)),custom of 4096,barrier 1,saved,barrier 2,saved,barrier 3,saved,end";
         assert_eq!(take(&mut gate, 9).join(","), expected);
-        assert_eq!(gate.position(0).unwrap().offset, 6);
+        assert_eq!(gate.position(0).unwrap().offset, 7);
     });
 }
 
@@ -135,10 +135,10 @@ fn a_restored_producer_keeps_its_barrier_and_refuses_a_consumer_that_was_past_it
         let cause = |position| read_all(gate(a, b, position)).unwrap_err().cause();
         assert_eq!(cause(first.position(0).unwrap()), Cause::LogTruncated { offset: 2 });
         assert_eq!(cause(Position { log: at_barrier.log ^ 1, ..at_barrier }), Cause::OtherLog);
-        for offset in [0, 9] {
+        for (offset, end) in [(0, 4), (4, 3)] {
             assert_eq!(
                 cause(Position { offset, ..Position::default() }),
-                Cause::OutOfRange { start: 1, end: 4 }
+                Cause::OutOfRange { start: 1, end }
             );
         }
         let stale = LoggedSource::new(a.url(), EDGE, 0).at(first.position(0).unwrap());
@@ -250,5 +250,64 @@ fn mistakes_are_refused_with_their_remedy() {
         drop(logs);
         assert!([1, 3].iter().all(|&count| refusal(EDGE, count).contains("another number")));
         assert!(refusal(PartitionId::new("../up", 0), 1).contains("ASCII letters"));
+    });
+}
+
+#[test]
+fn a_last_barrier_outlives_its_acknowledgement_and_the_end_can_be_resumed_at() {
+    both(|a, b, directory| {
+        let (mut writer, logs) = open(a, directory, Restore::Start);
+        writer.emit_event(barrier(1)).unwrap();
+        writer.finish().unwrap().wait().unwrap();
+        let mut first = gate(a, b, Position::default());
+        take(&mut first, 1);
+        acknowledge(a, b, first.position(0).unwrap());
+        assert_eq!(take(&mut first, 2), ["saved", "end"]);
+        let mut at_end = gate(a, b, first.position(0).unwrap());
+        assert_eq!(
+            (take(&mut at_end, 1), at_end.position(0)),
+            (vec!["end".into()], first.position(0))
+        );
+        drop(logs);
+        assert_eq!(open(a, directory, Restore::Checkpoint(1)).1.end_offset(0), 1);
+    });
+}
+
+#[test]
+fn a_failure_comes_after_the_last_record_and_an_event_may_exceed_the_consumers_segments() {
+    both(|a, _, directory| {
+        let (mut writer, logs) = open(a, directory, Restore::Start);
+        writer.emit_event(Event::Custom(&[0; SEGMENT_SIZE])).unwrap();
+        writer.emit(b"last").unwrap();
+        writer.emit_event(barrier(1)).unwrap();
+        logs.commit(1).unwrap();
+        drop(writer);
+        logs.commit(2).unwrap_err();
+        let tiny = small().segment_size(64).start().unwrap();
+        let mut gate =
+            gate(a, if a.listening().count() > 0 { &tiny } else { a }, Position::default());
+        assert_eq!(take(&mut gate, 4), ["custom of 4096", "last", "barrier 1", "saved"]);
+        assert!(matches!(gate.next_item().unwrap_err().cause(), Cause::ProducerFailed(_)));
+    });
+}
+
+#[test]
+fn a_restored_union_does_not_take_its_own_barrier_again() {
+    both(|a, b, directory| {
+        let (mut logged, _logs) = open(a, directory, Restore::Start);
+        let union = |id| {
+            b.gate([(a.url(), id)], 0).unwrap().union(gate(a, b, Position::default())).unwrap()
+        };
+        let (mut first, mut pipelined) = (union(OTHER), a.writer(OTHER, Route::forward()).unwrap());
+        pipelined.emit_event(barrier(1)).unwrap();
+        assert_eq!(take(&mut first, 1), ["barrier 1"]);
+        logged.emit_event(barrier(1)).unwrap();
+        logged.emit(b"after").unwrap();
+        let Some(Item::Saved { in_flight, .. }) = first.next_item().unwrap() else {
+            panic!("it is saved")
+        };
+        let mut second = union(OTHER.attempt(1));
+        second.restore(in_flight).unwrap();
+        assert_eq!(take(&mut second, 1), ["after"]);
     });
 }

@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Wake, Waker};
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use penstock_core::log::Logs;
 use penstock_core::{Config, Driver, Exchange, Instant, Limits, Region, Transport};
 
+use crate::flag::Flag;
 use crate::{Network, SimTransport};
 
 thread_local! {
@@ -21,7 +21,7 @@ thread_local! {
     static NOW: Cell<Instant> = const { Cell::new(Instant::ORIGIN) };
 }
 
-/// Nodes that run only inside [`settle`](Self::settle) and [`advance`](Self::advance).
+/// Nodes that run only when they are told to, as by [`settle`](Self::settle) and [`advance`](Self::advance).
 ///
 /// A driver is polled only when it has been woken or its deadline has come, so a lost wake-up shows.
 #[derive(Default)]
@@ -38,15 +38,6 @@ struct Node {
     logs: Option<Box<dyn Logs>>,
     woken: Arc<Flag>,
     deadline: Option<Instant>,
-}
-
-#[derive(Debug)]
-struct Flag(AtomicBool);
-
-impl Wake for Flag {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, Ordering::Relaxed);
-    }
 }
 
 impl Cluster {
@@ -77,7 +68,7 @@ impl Cluster {
         NOW.set(self.now);
         let started = penstock_core::start(heap_region(config.limits.bytes()), &config);
         let (exchange, driver) = started.expect("valid settings");
-        let woken = Arc::new(Flag(true.into()));
+        let woken = Flag::raised();
         self.nodes
             .insert(host.to_owned(), Node { transport, driver, logs: None, woken, deadline: None });
         exchange
@@ -109,11 +100,26 @@ impl Cluster {
         &self.network
     }
 
-    /// Runs the nodes until none can do more without time passing.
-    pub fn settle(&mut self) {
-        let now = self.now;
+    /// Gives one node one turn, if it is due for any.
+    pub fn poll(&mut self, host: &str) {
+        NOW.set(self.now);
+        self.nodes.get_mut(host).map(|node| node.poll_if_due(self.now));
+    }
+
+    /// Runs the nodes until none can do more without time passing. Returns whether any ran.
+    pub fn settle(&mut self) -> bool {
+        let (now, mut ran) = (self.now, false);
         NOW.set(now);
-        while self.nodes.values_mut().fold(false, |any, node| node.poll_if_due(now) | any) {}
+        while self.nodes.values_mut().fold(false, |any, node| node.poll_if_due(now) | any) {
+            ran = true;
+        }
+        ran
+    }
+
+    /// Lets `duration` pass with no node running.
+    pub fn skip(&mut self, duration: Duration) {
+        self.now = self.now + duration;
+        NOW.set(self.now);
     }
 
     /// Lets `duration` pass, stopping at each deadline on the way.
@@ -138,7 +144,7 @@ impl fmt::Debug for Cluster {
 
 impl Node {
     fn poll_if_due(&mut self, now: Instant) -> bool {
-        let woken = self.woken.0.swap(false, Ordering::Relaxed);
+        let woken = self.woken.take();
         let due = woken || self.deadline.is_some_and(|deadline| deadline <= now);
         if due {
             let waker = Waker::from(self.woken.clone());

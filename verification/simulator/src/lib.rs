@@ -2,6 +2,7 @@
 //!
 //! A [`Network`] hands out transports for `sim://HOST`. A [`Cluster`] runs core nodes on one, under
 //! a clock that moves only when it is told to. A [`Disk`] holds a log, and can lose power.
+//! [`simulate`] puts them together in a random run, and [`Faults`] disturb a real transport.
 //!
 //! ```
 //! use penstock_core::*;
@@ -22,14 +23,19 @@
 
 mod cluster;
 mod disk;
+mod faulty;
+mod flag;
 mod network;
+mod run;
 mod transport;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use cluster::Cluster;
 pub use disk::Disk;
+pub use faulty::{Faults, Faulty};
 pub use network::{Network, Stream};
+pub use run::{Tally, simulate};
 pub use transport::SimTransport;
 
 /// A test that has panicked still drops its handles.

@@ -84,6 +84,14 @@ impl Network {
         self.harm(one, other, Health::Silent);
     }
 
+    /// Makes silent connections deliver again, so that the silence was only a delay.
+    pub fn heal(&self) {
+        self.with(|state| {
+            let silent = state.wires.values_mut().filter(|wire| wire.health == Health::Silent);
+            state.changes += silent.map(|wire| wire.health = Health::Sound).count() as u64;
+        });
+    }
+
     /// How many connections have ever been made.
     pub fn connections_made(&self) -> u64 {
         self.with(|state| state.wires_made)
@@ -118,8 +126,10 @@ impl Network {
 
     fn harm(&self, one: &str, other: &str, health: Health) {
         self.with(|state| {
-            let between =
-                |wire: &&mut Wire| wire.hosts == [one, other] || wire.hosts == [other, one];
+            let between = |wire: &&mut Wire| {
+                wire.health != Health::Cut
+                    && (wire.hosts == [one, other] || wire.hosts == [other, one])
+            };
             state.wires.values_mut().filter(between).for_each(|wire| wire.health = health);
             state.changes += 1;
         });

@@ -10,8 +10,8 @@ use penstock::batch::NewRecord;
 use penstock::log::{Durability, Log, ProducerOptions, Recovered};
 
 use crate::lines::{self, Inputs};
-use crate::options;
 use crate::report::{self, Tally};
+use crate::{options, shutdown};
 
 const LINE_MAX: usize = 64 << 20;
 
@@ -45,6 +45,8 @@ pub(super) fn run(args: Args) -> Result<()> {
     let settings =
         Log::builder(args.sync).segment_bytes(args.segment_bytes as u64).compression(compression);
     let log = settings.open(&args.directory)?;
+    let kept = log.clone();
+    shutdown::then(move || Ok(kept.close()?));
     let Recovered { cut_bytes, missing_bytes, .. } = log.recovered();
     if cut_bytes > 0 {
         report::note(&format!("cut a torn tail of {}", HumanBytes(cut_bytes)));

@@ -119,10 +119,10 @@ fn open(args: &Args) -> Result<Reader> {
     let served =
         args.log.trim_end_matches('/').rsplit_once('/').filter(|(url, _)| url.contains("://"));
     let (url, name) = served.context("a log's URL has the form tcp://HOST:PORT/topic-N")?;
-    let node = args
-        .network
-        .apply(Node::builder().memory(6 << 20).links(2).connect_timeout(Duration::from_secs(5)))
-        .start()?;
+    let node = args.network.start(
+        Node::builder().memory(6 << 20).links(2).connect_timeout(Duration::from_secs(5)),
+        &[],
+    )?;
     Ok(node.log_reader(url, name, options))
 }
 

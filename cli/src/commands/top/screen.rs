@@ -28,6 +28,14 @@ pub(super) fn draw(before: &Scrape, now: &Scrape, height: usize) -> Vec<String> 
             ["pool_segments_in_use", "pool_segments"].map(|name| it.count(name, node));
         format!("{}: {used} of {all} segments in use", label(node, "node"))
     }));
+    let held = |labels: &&Labels| it.level("logged_unacknowledged", labels) as u64;
+    lines.extend(now.each("logged_unacknowledged").max_by_key(held).map(|log| {
+        format!(
+            "the fullest log is {}, with {} unacknowledged records",
+            label(log, "log"),
+            HumanCount(held(&log))
+        )
+    }));
     let tables = usize::from(!outputs.is_empty()) + usize::from(!inputs.is_empty());
     let rows = (height.saturating_sub(lines.len()) / tables.max(1)).saturating_sub(3).max(1);
     let heads = ["OUTPUT", "RECORDS/S", "BYTES/S", "BACKLOG", "CREDIT", "BLOCKED"];
@@ -67,7 +75,7 @@ impl Interval<'_> {
             return format!("Held up by {}: its barrier is late", name(late));
         }
         let is_busy = |labels: &Labels| self.gate_share("idle", labels) < SHARE_MIN;
-        match inputs.iter().find(|it| is_busy(it) && self.level("input_queued", it) > 0.0) {
+        match inputs.iter().find(|it| is_busy(it)) {
             Some(full) => format!("Held up by {}: its reader here is not keeping up", name(full)),
             None if inputs.is_empty() => "No consumer is holding things up".into(),
             None => "No channel is held up here; the readers wait for their producers".into(),

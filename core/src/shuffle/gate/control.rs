@@ -59,8 +59,8 @@ impl InputGate {
         self.stops_at_next_buffer = true;
     }
 
-    /// How many records and in-stream events have been read from `channel`, or `None` if there is
-    /// no such channel.
+    /// How many records and in-stream events have been read from `channel`, and one more for its end.
+    /// `None` if there is no such channel.
     pub fn items_read(&self, channel: usize) -> Option<u64> {
         let Current { number, records, events, .. } = self.current;
         let in_hand = if number == channel { records + events } else { 0 };
@@ -68,6 +68,12 @@ impl InputGate {
             Some(state.items_read(state.channel_by_number(self.slot, channel)?))
         };
         Some(self.exchange.with(earlier)? + in_hand as u64)
+    }
+
+    /// Ignores the barriers of `checkpoint` and earlier ones, for a gate that has been restored to it
+    /// and may be given its barrier again.
+    pub fn ignore_barriers_up_to(&mut self, checkpoint: u64) {
+        self.exchange.with(|state| state.skip_checkpoints(self.slot, checkpoint));
     }
 
     /// Reads a piece that was [in flight](Self::in_flight) on `channel`, from `*at`, and returns

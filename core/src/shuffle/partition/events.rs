@@ -13,7 +13,7 @@ impl ResultPartition {
     ///
     /// A barrier or a cancel marker needs no room, and sends everything before it on its way. Other
     /// events wait for a flush, as records do. A new barrier drops what is left of the last one's
-    /// [in-flight data](Self::poll_in_flight).
+    /// [in-flight data](Self::poll_in_flight), and so does its own cancel marker.
     pub fn try_emit_event(&mut self, event: Event<'_>) -> Result<(), EmitError> {
         if let Some(subpartition) =
             self.lanes.iter().position(|lane| matches!(lane, Lane::MidRecord(_)))
@@ -68,13 +68,31 @@ impl ResultPartition {
     }
 
     /// Ready when none of the [overdraft](crate::PartitionOptions::overdraft) is in use, so that
-    /// that many more segments can be written, to any subpartitions, without waiting.
+    /// that many more segments can be written, to any subpartitions, without waiting. With no
+    /// overdraft, it is ready when no subpartition is out of room.
     pub fn poll_available(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let owner = Owner::Partition(self.backing.slot);
-        let check = |state: &mut State| state.is_in_credit(owner).then_some(());
+        let check = |state: &mut State| state.is_available(self.backing.slot).then_some(());
         self.backing
             .exchange
             .check_or_wait(Waiter::Handle(owner), cx.waker(), check)
+            .map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Sends everything on its way, and is ready when no consumer holds any of it: it has been read,
+    /// or has left the node.
+    pub fn poll_taken(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let (slot, lanes) = (self.backing.slot, &mut self.lanes);
+        let check = |state: &mut State| {
+            lanes
+                .iter_mut()
+                .enumerate()
+                .for_each(|(index, lane)| state.seal_lane(slot, index, lane));
+            state.holds_nothing(slot).then_some(())
+        };
+        self.backing
+            .exchange
+            .check_or_wait(Waiter::Handle(Owner::Partition(slot)), cx.waker(), check)
             .map_or(Poll::Pending, Poll::Ready)
     }
 

@@ -3,9 +3,10 @@
 use core::{fmt, mem};
 
 use super::{Backing, ResultPartition, fits};
-use crate::shuffle::EmitError;
+use crate::shuffle::event::CUSTOM;
 use crate::shuffle::framing::Header;
 use crate::shuffle::state::Lane;
+use crate::shuffle::{EVENT_SIZE_MAX, EmitError};
 
 /// How far one record has been written. The record may be larger than the whole pool.
 ///
@@ -30,6 +31,7 @@ pub struct PendingRecord {
     len: usize,
     written: usize,
     progress: Progress,
+    is_event: bool,
 }
 
 enum Progress {
@@ -42,7 +44,13 @@ enum Progress {
 impl PendingRecord {
     /// A record of `len` bytes for `subpartition`, of which nothing is written yet.
     pub const fn new(subpartition: usize, len: usize) -> Self {
-        Self { subpartition, len, written: 0, progress: Progress::NotBegun }
+        Self { subpartition, len, written: 0, progress: Progress::NotBegun, is_event: false }
+    }
+
+    /// The same for an [`Event::Custom`](crate::Event::Custom), which goes to that subpartition alone
+    /// and may so be larger than a segment.
+    pub const fn custom_event(subpartition: usize, len: usize) -> Self {
+        Self { subpartition, len, written: 0, progress: Progress::NotBegun, is_event: true }
     }
 
     /// The subpartition that the record goes to.
@@ -76,13 +84,17 @@ impl ResultPartition {
         let index = self.lane_index(record.subpartition)?;
         match &record.progress {
             Progress::Complete => return Ok(()),
-            Progress::NotBegun if bytes.len() == record.len && record.len <= self.segment_size => {
+            Progress::NotBegun
+                if !record.is_event
+                    && bytes.len() == record.len
+                    && record.len <= self.segment_size =>
+            {
                 self.try_emit_to(index, bytes)?;
                 (record.written, record.progress) = (record.len, Progress::Complete);
                 return Ok(());
             }
             Progress::NotBegun => {
-                self.begin(index, record.len)?;
+                self.begin(index, record.len, record.is_event)?;
                 record.progress = Progress::Begun(self.backing.clone(), index);
             }
             Progress::Begun(Backing { exchange, serial, .. }, _) => assert!(
@@ -95,7 +107,9 @@ impl ResultPartition {
             record.progress = Progress::Complete;
             let lane = &mut self.lanes[index];
             if let Lane::MidRecord(Some(mut builder)) = mem::take(lane) {
-                builder.spare().count_record();
+                if !record.is_event {
+                    builder.spare().count_record();
+                }
                 *lane = Lane::Open(builder);
             }
             self.record_ended(index, false);
@@ -103,17 +117,24 @@ impl ResultPartition {
         Ok(())
     }
 
-    fn begin(&mut self, index: usize, len: usize) -> Result<(), EmitError> {
-        self.check_within_limit(len)?;
+    fn begin(&mut self, index: usize, len: usize, is_event: bool) -> Result<(), EmitError> {
+        match is_event {
+            true if len > EVENT_SIZE_MAX => {
+                return Err(EmitError::TooLarge { len, limit: EVENT_SIZE_MAX });
+            }
+            true => {}
+            false => self.check_within_limit(len)?,
+        }
+        let length = if is_event { Header::event_length(CUSTOM, len) } else { len };
         loop {
             let lane = &mut self.lanes[index];
             if let Some(builder) = lane.between_records()
                 && fits(builder, self.alignment, if len <= self.segment_size { len } else { 0 })
             {
                 let mut spare = builder.spare();
-                let header = Header::at(spare.position(), self.alignment, len);
+                let header = Header::at(spare.position(), self.alignment, length);
                 if let Some(room) = spare.bytes_mut().get_mut(..header.size()) {
-                    header.write(len, room);
+                    header.write(length, room);
                     spare.publish(header.size());
                     *lane = Lane::MidRecord(lane.take_builder());
                     return Ok(());

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::{Channel, Owner, State, Subpartition, Waiter};
+use super::{Channel, Owner, Partition, State, Subpartition, Waiter};
 use crate::memory::{
     AccountId, BudgetId, BufferBuilder, Id, PoolShape, Refund, Segment, SegmentArea, SegmentQueue,
     Slice, Terms, capacity,
@@ -100,8 +100,22 @@ impl State {
         slice.into_segment().into_iter().for_each(|segment| self.release(segment));
     }
 
-    pub(in crate::shuffle) fn is_in_credit(&self, owner: Owner) -> bool {
-        !self.pool.ledger.is_overdrawn(self.budget(owner))
+    pub(in crate::shuffle) fn is_available(&mut self, slot: Id<Partition>) -> bool {
+        if let Some(is_overdrawn) =
+            self.pool.ledger.is_overdrawn(self.budget(Owner::Partition(slot)))
+        {
+            return !is_overdrawn;
+        }
+        self.partitions[slot].payers().all(|id| {
+            let (subpartition, account) = (&self.subpartitions[id], self.subpartition_account(id));
+            subpartition.has_room_or_is_over() || self.pool.ledger.could_reserve(account)
+        })
+    }
+
+    pub(in crate::shuffle) fn holds_nothing(&self, slot: Id<Partition>) -> bool {
+        self.partitions[slot]
+            .payers()
+            .all(|id| self.pool.ledger.unused_guarantee(self.subpartition_account(id)).is_some())
     }
 
     pub(super) fn release_queue(&mut self, mut queue: SegmentQueue) {

@@ -176,6 +176,11 @@ impl State {
         self.end_checkpoint(slot);
     }
 
+    pub(in crate::shuffle) fn skip_checkpoints(&mut self, slot: Id<Gate>, checkpoint: u64) {
+        let newest = &mut self.gates[slot].alignment.newest;
+        *newest = Some(checkpoint).max(*newest);
+    }
+
     pub(super) fn break_checkpoints(&mut self, slot: Id<Gate>, notices: &mut Notices) {
         self.gates[slot].alignment.broken = true;
         self.abort(slot, notices);

@@ -52,6 +52,11 @@ impl Marks {
         self.is_due(buffers).then(|| self.0.remove(0))
     }
 
+    /// Whether a mark stands right after that many buffers.
+    pub(super) fn stands_after(&self, buffers: u32) -> bool {
+        self.0.iter().any(|mark| mark.after == buffers && mark.kind != Kind::Overtaking)
+    }
+
     pub(super) fn overtakes(&self) -> bool {
         self.0.first().is_some_and(|mark| mark.kind == Kind::Overtaking)
     }
@@ -88,7 +93,7 @@ impl State {
     ) {
         let kind = kind(self.now());
         if kind != Kind::Cancel
-            || self.partitions[slot].outgoing.is_some_and(|it| it.checkpoint <= checkpoint)
+            || self.partitions[slot].outgoing.is_some_and(|it| it.checkpoint == checkpoint)
         {
             self.forget_outgoing(slot);
         }
@@ -104,6 +109,7 @@ impl State {
                 subpartition.marks.push(Mark { checkpoint, kind, after });
                 subpartition.undecided |= deadline.is_some();
                 outgoing.undecided += u32::from(deadline.is_some());
+                self.drop_read_segments(id);
                 self.notify_consumer(id);
             }
         }
@@ -127,6 +133,7 @@ impl State {
             if let Some(mark) = subpartition.marks.promote(checkpoint) {
                 let ahead = mark.after.wrapping_sub(subpartition.segments_read);
                 subpartition.overtaken = self.pool.store.share_front(&subpartition.queue, ahead);
+                self.drop_read_segments(id);
                 self.notify_consumer(id);
             }
             self.decide(id);
@@ -141,6 +148,7 @@ impl State {
         if self.partitions[slot].outgoing.is_some_and(|it| it.checkpoint == mark.checkpoint) {
             self.decide(id);
         }
+        self.drop_read_segments(id);
         Some(mark)
     }
 

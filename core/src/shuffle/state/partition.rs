@@ -31,6 +31,11 @@ impl Partition {
         Id::each(if self.broadcast { self.subpartitions.clone() } else { own..own + 1 })
     }
 
+    /// The subpartitions that have an account.
+    pub(super) fn payers(&self) -> impl Iterator<Item = Id<Subpartition>> + use<> {
+        Id::each(self.subpartitions.clone()).take(if self.broadcast { 1 } else { usize::MAX })
+    }
+
     fn first_of(&self, lane: usize) -> Id<Subpartition> {
         Id::new(self.subpartitions.start + lane as u32)
     }

@@ -128,7 +128,8 @@ impl State {
     }
 
     pub(in crate::shuffle) fn items_read(&self, id: Id<Channel>) -> u64 {
-        self.channels[id].records + self.channels[id].events
+        let Channel { records, events, phase, .. } = self.channels[id];
+        records + events + u64::from(matches!(phase, Phase::Ended | Phase::Settled(Ok(()))))
     }
 
     /// The reader has come to an event among the records of a buffer.

@@ -74,6 +74,10 @@ impl Subpartition {
         self.sealed() + u32::from(self.flushed)
     }
 
+    pub(super) fn has_room_or_is_over(&self) -> bool {
+        self.tail_open || self.outcome.is_some()
+    }
+
     pub(super) fn has_news(&self) -> bool {
         self.backlog() > 0 || !self.marks.is_empty()
     }
@@ -193,11 +197,15 @@ impl State {
         }
     }
 
-    fn drop_read_segments(&mut self, id: Id<Subpartition>) {
+    /// A segment that was sealed empty counts as read, but must not be counted before a mark ahead of it.
+    pub(super) fn drop_read_segments(&mut self, id: Id<Subpartition>) {
         loop {
             let subpartition = &mut self.subpartitions[id];
             let unread = subpartition.queue.head().is_some_and(BufferConsumer::has_unread);
-            if unread || subpartition.sealed() == 0 {
+            if unread
+                || subpartition.sealed() == 0
+                || subpartition.marks.stands_after(subpartition.segments_read)
+            {
                 return;
             }
             let read = self.pool.store.pop(&mut subpartition.queue).expect("a sealed segment");

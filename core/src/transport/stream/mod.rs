@@ -5,19 +5,24 @@
 //!
 //! ```text
 //! train:     | preamble | manifest | payload | payload | ...
-//! preamble:  | 0xB5 | flags: 0 | length of the manifest: u16 |
+//! preamble:  | 0xB5 | flags | length of the manifest: u16 |
 //! manifest:  | entry | head | entry | head | ...
 //! entry:     | length of the head: u16 | length of the payload: u32 |
 //! ```
 //!
-//! Numbers are little-endian.
+//! Numbers are little-endian. In a *checked* train, each head ends with the CRC of its payload, and
+//! the manifest with that of the preamble and itself.
 
+#[cfg(feature = "embedded-io")]
+mod embedded;
 mod receiver;
 mod sender;
 
 use core::fmt;
 use core::task::Poll;
 
+#[cfg(feature = "embedded-io")]
+pub use embedded::EmbeddedIo;
 use receiver::Receiver;
 use sender::Sender;
 use zerocopy::little_endian::{U16, U32};
@@ -27,6 +32,8 @@ use super::{Event, Payload, ReceiveBuffer, TransportError};
 use crate::log::FileRange;
 
 const MAGIC: u8 = 0xB5;
+const CHECKED: u8 = 1;
+const CRC_SIZE: usize = 4;
 const MANIFEST_MAX: usize = 512;
 const FRONT_MAX: usize = size_of::<Preamble>() + MANIFEST_MAX;
 const PAYLOADS_MAX: usize = 16;
@@ -49,7 +56,21 @@ struct Entry {
     payload_len: U32,
 }
 
-/// A reliable, non-blocking stream of bytes: a socket, a TLS session, a UART.
+/// How the first frame of every link begins.
+const FIRST_FRAME: &[u8] = b"\x01PENSTOCK";
+
+pub(super) const FIRST_BYTES: usize =
+    size_of::<Preamble>() + size_of::<Entry>() + FIRST_FRAME.len();
+
+pub(super) fn is_first_frame(head: &[u8]) -> bool {
+    head.starts_with(FIRST_FRAME)
+}
+
+pub(super) fn is_first_train(bytes: &[u8]) -> bool {
+    bytes.len() == FIRST_BYTES && bytes[0] == MAGIC && bytes.ends_with(FIRST_FRAME)
+}
+
+/// A non-blocking stream of bytes: a socket, a TLS session, a UART.
 ///
 /// No slice is empty. Using only the first is correct, and slower.
 pub trait ByteStream {
@@ -86,6 +107,21 @@ pub struct Framer {
 }
 
 impl Framer {
+    /// For a stream that may lose or change bytes: every frame has a CRC. The other end's framer
+    /// follows suit by itself, from the first such frame on.
+    pub fn checked() -> Self {
+        let mut framer = Self::default();
+        framer.sender.wants_checks = true;
+        framer
+    }
+
+    /// Starts again in place, since a small stack has no room for a second framer.
+    pub(super) fn reset(&mut self) {
+        self.sender.reset();
+        self.receiver.reset();
+        self.write_error = None;
+    }
+
     /// The next event. After `Pending`, poll again when the stream may be readable or writable.
     pub fn poll(&mut self, stream: &mut impl ByteStream) -> Poll<Event> {
         if self.sender.is_departing() {
@@ -95,7 +131,9 @@ impl Framer {
             }
         }
         // A peer that has gone may have said why first, so a failed write waits for the reading.
-        match self.receiver.poll(stream) {
+        let polled = self.receiver.poll(stream);
+        self.sender.wants_checks |= self.receiver.has_seen_checks;
+        match polled {
             Poll::Ready(event) => Poll::Ready(event.unwrap_or_else(Event::Failed)),
             Poll::Pending => {
                 self.write_error.map_or(Poll::Pending, |error| Poll::Ready(Event::Failed(error)))
@@ -126,7 +164,7 @@ impl Framer {
     /// Writes as much as the stream takes. [`poll`](Self::poll) writes the rest, or reports the error.
     pub fn flush(&mut self, stream: &mut impl ByteStream) {
         if let Poll::Ready(Err(error)) = self.sender.write(stream) {
-            self.sender = Sender::default();
+            self.sender.reset();
             self.write_error = Some(error);
         }
     }

@@ -7,8 +7,10 @@ use heapless::{Deque, Vec};
 use zerocopy::FromBytes;
 
 use super::{
-    ByteStream, Entry, FRONT_MAX, MAGIC, MANIFEST_MAX, PAYLOADS_MAX, Preamble, SLICES_MAX,
+    ByteStream, CHECKED, CRC_SIZE, Entry, FIRST_BYTES, FRONT_MAX, MAGIC, MANIFEST_MAX,
+    PAYLOADS_MAX, Preamble, SLICES_MAX, is_first_train,
 };
+use crate::batch::crc32c;
 use crate::transport::{Event, Head, ReceiveBuffer, TransportError};
 
 pub(super) struct Receiver {
@@ -20,6 +22,8 @@ pub(super) struct Receiver {
     manifest_unread: Range<usize>,
     /// Buffers for the next payloads, in order.
     buffers: Deque<ReceiveBuffer, PAYLOADS_MAX>,
+    /// From then on, every train must be checked.
+    pub(super) has_seen_checks: bool,
 }
 
 impl Default for Receiver {
@@ -30,6 +34,7 @@ impl Default for Receiver {
             manifest: [0; MANIFEST_MAX],
             manifest_unread: 0..0,
             buffers: Deque::new(),
+            has_seen_checks: false,
         }
     }
 }
@@ -51,7 +56,16 @@ fn malformed(what: &str) -> TransportError {
     TransportError::permanent(format_args!("the peer does not speak Penstock's protocol: {what}"))
 }
 
+fn damaged() -> TransportError {
+    TransportError::new("a frame was damaged on the line")
+}
+
 impl Receiver {
+    pub(super) fn reset(&mut self) {
+        self.buffers.clear();
+        (self.ahead_unread, self.manifest_unread, self.has_seen_checks) = (0..0, 0..0, false);
+    }
+
     pub(super) fn lend(&mut self, buffer: ReceiveBuffer) {
         // One too many goes back to the pool.
         let _surplus = self.buffers.push_back(buffer);
@@ -80,7 +94,12 @@ impl Receiver {
         }
         let head_start = self.manifest_unread.start + size_of::<Entry>();
         self.manifest_unread.start = head_start + head_len;
-        let head = Head::new(&self.manifest[head_start..][..head_len]);
+        let mut head = &self.manifest[head_start..][..head_len];
+        if self.has_seen_checks {
+            let crc = crc32c(payload.as_ref().map_or(&[], ReceiveBuffer::bytes));
+            head = head.strip_suffix(&crc.to_le_bytes()).ok_or_else(damaged)?;
+        }
+        let head = Head::new(head);
         Poll::Ready(Ok(Event::Received {
             head: head.ok_or_else(|| malformed("an oversized head"))?,
             payload,
@@ -92,12 +111,21 @@ impl Receiver {
         let ahead = &self.ahead[self.ahead_unread.clone()];
         let Ok((preamble, rest)) = Preamble::ref_from_prefix(ahead) else { return Ok(false) };
         let len = usize::from(preamble.manifest_len);
-        if preamble.magic != MAGIC || preamble.flags != 0 || !(1..=MANIFEST_MAX).contains(&len) {
-            return Err(malformed("a bad preamble"));
+        if preamble.magic != MAGIC || preamble.flags > CHECKED || !(1..=MANIFEST_MAX).contains(&len)
+        {
+            return Err(if self.has_seen_checks { damaged() } else { malformed("a bad preamble") });
         }
-        let Some(manifest) = rest.get(..len) else { return Ok(false) };
-        self.manifest[..len].copy_from_slice(manifest);
-        self.manifest_unread = 0..len;
+        let Some(mut manifest) = rest.get(..len) else { return Ok(false) };
+        if preamble.flags == CHECKED {
+            let covered = &ahead[..size_of::<Preamble>() + len.saturating_sub(CRC_SIZE)];
+            manifest = manifest.strip_suffix(&crc32c(covered).to_le_bytes()).ok_or_else(damaged)?;
+        } else if self.has_seen_checks && !ahead.get(..FIRST_BYTES).is_some_and(is_first_train) {
+            // Only a peer that starts a new link has an excuse.
+            return Err(damaged());
+        }
+        self.has_seen_checks = preamble.flags == CHECKED;
+        self.manifest[..manifest.len()].copy_from_slice(manifest);
+        self.manifest_unread = 0..manifest.len();
         self.ahead_unread.start += size_of::<Preamble>() + len;
         Ok(true)
     }

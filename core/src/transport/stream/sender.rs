@@ -5,7 +5,11 @@ use core::task::{Poll, ready};
 use heapless::{Deque, Vec};
 use zerocopy::IntoBytes;
 
-use super::{ByteStream, Entry, FRONT_MAX, MAGIC, PAYLOADS_MAX, Preamble, SLICES_MAX};
+use super::{
+    ByteStream, CHECKED, CRC_SIZE, Entry, FRONT_MAX, MAGIC, PAYLOADS_MAX, Preamble, SLICES_MAX,
+    copy_or_pad,
+};
+use crate::batch::{Checksum, crc32c};
 use crate::transport::{Payload, TransportError};
 
 pub(super) struct Sender {
@@ -18,6 +22,9 @@ pub(super) struct Sender {
     payload_written: usize,
     /// Once a train has begun to leave, nothing can join it.
     departing: bool,
+    /// Whether this train is checked, and whether later ones are to be.
+    checked: bool,
+    pub(super) wants_checks: bool,
 }
 
 impl Default for Sender {
@@ -29,27 +36,38 @@ impl Default for Sender {
             payloads: Deque::new(),
             payload_written: 0,
             departing: false,
+            checked: false,
+            wants_checks: false,
         }
     }
 }
 
 impl Sender {
+    pub(super) fn reset(&mut self) {
+        self.payloads.clear();
+        (self.front_len, self.front_written) = (size_of::<Preamble>(), 0);
+        (self.payload_written, self.departing) = (0, false);
+    }
+
     pub(super) fn is_departing(&self) -> bool {
         self.departing
     }
 
     pub(super) fn has_room(&self, head_len: usize) -> bool {
-        let room = FRONT_MAX - self.front_len;
+        let room = (FRONT_MAX - self.front_len).saturating_sub(2 * CRC_SIZE);
         !self.departing && !self.payloads.is_full() && size_of::<Entry>() + head_len <= room
     }
 
     pub(super) fn push(&mut self, head: &[u8], payload: Option<Payload>) {
         let payload_len = payload.as_ref().map_or(0, |payload| payload.size() as u32);
-        let entry = Entry { head_len: (head.len() as u16).into(), payload_len: payload_len.into() };
-        for part in [entry.as_bytes(), head] {
-            self.front[self.front_len..][..part.len()].copy_from_slice(part);
-            self.front_len += part.len();
+        if self.front_len == size_of::<Preamble>() {
+            self.checked = self.wants_checks;
         }
+        let crc = self.checked.then(|| crc_of(payload.as_ref()).to_le_bytes());
+        let crc = crc.as_ref().map_or(&[][..], |crc| crc);
+        let head_len = (head.len() + crc.len()) as u16;
+        let entry = Entry { head_len: head_len.into(), payload_len: payload_len.into() };
+        [entry.as_bytes(), head, crc].into_iter().for_each(|part| self.extend_front(part));
         // The frames of one fetch leave in one system call.
         if let (Some(Payload::File(last)), Some(Payload::File(next))) =
             (self.payloads.back_mut(), &payload)
@@ -66,9 +84,13 @@ impl Sender {
     ) -> Poll<Result<(), TransportError>> {
         let manifest_len = self.front_len - size_of::<Preamble>();
         if !self.departing && manifest_len > 0 {
-            let preamble =
-                Preamble { magic: MAGIC, flags: 0, manifest_len: (manifest_len as u16).into() };
+            let flags = if self.checked { CHECKED } else { 0 };
+            let manifest_len = (manifest_len + usize::from(self.checked) * CRC_SIZE) as u16;
+            let preamble = Preamble { magic: MAGIC, flags, manifest_len: manifest_len.into() };
             self.front[..size_of::<Preamble>()].copy_from_slice(preamble.as_bytes());
+            if self.checked {
+                self.extend_front(&crc32c(&self.front[..self.front_len]).to_le_bytes());
+            }
             self.departing = true;
         }
         while self.departing {
@@ -86,6 +108,11 @@ impl Sender {
             self.advance(written);
         }
         Poll::Ready(Ok(()))
+    }
+
+    fn extend_front(&mut self, bytes: &[u8]) {
+        self.front[self.front_len..][..bytes.len()].copy_from_slice(bytes);
+        self.front_len += bytes.len();
     }
 
     /// What can be written before the next file range.
@@ -110,8 +137,24 @@ impl Sender {
             self.payloads.pop_front();
         }
         if self.front_written == self.front_len && self.payloads.is_empty() {
-            (self.front_len, self.front_written) = (size_of::<Preamble>(), 0);
-            self.departing = false;
+            self.reset();
         }
     }
+}
+
+fn crc_of(payload: Option<&Payload>) -> u32 {
+    let mut checksum = Checksum::for_magic(2);
+    match payload {
+        None => {}
+        Some(Payload::Buffer(buffer)) => checksum.update(buffer),
+        Some(Payload::File(range)) => {
+            let (mut rest, mut buffer) = (range.clone(), [0; 256]);
+            while rest.size() > 0 {
+                let piece = copy_or_pad(&rest, &mut buffer);
+                checksum.update(piece);
+                rest.advance(piece.len());
+            }
+        }
+    }
+    checksum.finish()
 }

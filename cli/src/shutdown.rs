@@ -1,0 +1,49 @@
+//! SIGTERM and SIGINT: channels are failed and logs are synced before the process ends.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{io, thread};
+
+use penstock::Node;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+type Step = Box<dyn FnOnce() -> anyhow::Result<()> + Send>;
+
+/// Held from a signal until the process ends.
+static STEPS: Mutex<Vec<Step>> = Mutex::new(Vec::new());
+
+fn steps() -> MutexGuard<'static, Vec<Step>> {
+    STEPS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) fn watch() -> io::Result<()> {
+    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    let watch = move || {
+        let Some(signal) = signals.forever().next() else { return };
+        let mut steps = steps();
+        for error in steps.drain(..).filter_map(|step| step().err()) {
+            crate::report::note(&format!("penstock: {error:#}"));
+        }
+        let _it_does_not_return = signal_hook::low_level::emulate_default_handler(signal);
+    };
+    thread::Builder::new().name("penstock-signals".into()).spawn(watch).map(drop)
+}
+
+/// Steps run in the order that they were added.
+pub(crate) fn then(step: impl FnOnce() -> anyhow::Result<()> + Send + 'static) {
+    steps().push(Box::new(step));
+}
+
+pub(crate) fn close(node: &Node) {
+    let node = node.clone();
+    then(move || {
+        node.close();
+        Ok(())
+    });
+}
+
+/// Lets go of what the steps hold. After a signal it never returns, so the errors that the steps
+/// cause are not reported, and the process does not end before they do.
+pub(crate) fn finish() {
+    let _dropped_outside_the_lock = std::mem::take(&mut *steps());
+}

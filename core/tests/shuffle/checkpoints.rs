@@ -91,7 +91,7 @@ fn an_end_counts_as_the_barrier_and_a_failure_cancels() {
         send(&mut a, aligned(2));
         pair.steps(&mut reader);
         drop(c);
-        assert_eq!(pair.steps(&mut reader), ["ProducerDropped", "Cancel(2)"]);
+        assert_eq!(pair.steps(&mut reader), ["Cancel(2)", "ProducerDropped"]);
         send(&mut a, aligned(3));
         assert_eq!(pair.steps(&mut reader), ["Cancel(3)"]);
         drop((a, reader));
@@ -218,4 +218,18 @@ fn a_cancel_marker_discards_nothing_that_was_overtaken() {
     send(&mut a, unaligned(1));
     send(&mut a, Event::Cancel(2));
     assert_eq!(overtaken(&mut a), Poll::Ready(1));
+}
+
+#[test]
+fn a_checkpoint_is_not_saved_if_a_failure_takes_its_queued_data_away() {
+    let mut pair = Pair::remote();
+    let ([mut a], mut reader) = pair.fan_in();
+    say(&mut a, "queued");
+    pair.cluster.settle();
+    send(&mut a, unaligned(1));
+    pair.cluster.settle();
+    assert_eq!(reader.gate.try_advance(), Ok(Step::Event));
+    drop(a);
+    pair.cluster.settle();
+    assert_eq!(pair.steps(&mut reader), ["Cancel(1)", "ProducerDropped"]);
 }

@@ -25,8 +25,8 @@ pub(super) struct Alignment {
     overtaking: Option<u64>,
     /// Channels with a barrier that overtakes, or with data to save. They go before any record.
     pub(super) urgent: List<Channel>,
-    /// No checkpoint can complete once a channel has failed.
-    broken: bool,
+    /// No checkpoint can complete once a channel has failed, for what it had queued is gone.
+    pub(super) broken: bool,
     pub(super) time: Stopwatch,
 }
 
@@ -58,7 +58,11 @@ pub(super) enum Part {
 
 impl Alignment {
     pub(super) fn has_urgent_work(&self) -> bool {
-        !self.urgent.is_empty() || self.must_turn_unaligned()
+        !self.urgent.is_empty() || self.must_turn_unaligned() || self.must_abort()
+    }
+
+    fn must_abort(&self) -> bool {
+        self.broken && self.pending.is_some()
     }
 
     fn must_turn_unaligned(&self) -> bool {
@@ -98,7 +102,10 @@ impl State {
     /// Does what must come before the next record, until that yields something.
     pub(super) fn next_urgent(&mut self, slot: Id<Gate>, notices: &mut Notices) -> Option<Next> {
         while notices.is_empty() {
-            if self.gates[slot].alignment.must_turn_unaligned() {
+            if self.gates[slot].alignment.must_abort() {
+                self.abort(slot, notices);
+                break;
+            } else if self.gates[slot].alignment.must_turn_unaligned() {
                 self.turn_unaligned(slot, notices);
                 break;
             }
@@ -179,11 +186,6 @@ impl State {
     pub(in crate::shuffle) fn skip_checkpoints(&mut self, slot: Id<Gate>, checkpoint: u64) {
         let newest = &mut self.gates[slot].alignment.newest;
         *newest = Some(checkpoint).max(*newest);
-    }
-
-    pub(super) fn break_checkpoints(&mut self, slot: Id<Gate>, notices: &mut Notices) {
-        self.gates[slot].alignment.broken = true;
-        self.abort(slot, notices);
     }
 
     /// Starts the checkpoint if it is new, in place of any that is pending.

@@ -164,6 +164,7 @@ impl State {
         front.into_iter().for_each(|front| self.release_slice(front));
         self.settle(Owner::Gate(reader), self.channel_number(id), outcome);
         if outcome.is_err() {
+            self.gates[reader].alignment.broken = true;
             self.gates[reader].unread += u32::from(seen_to_end);
             self.mark_ready(id);
         }

@@ -154,6 +154,7 @@ impl State {
         let deadline = self.gates[other].alignment.deadline.take();
         let gate = &mut self.gates[reader];
         gate.alignment.deadline = gate.alignment.deadline.max(deadline);
+        gate.alignment.broken |= first_failure.is_some();
         gate.valve.add_channels(unread);
         let renumber = |error: ChannelError| ChannelError {
             channel: error.channel + offset as usize,

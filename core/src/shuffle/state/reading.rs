@@ -162,7 +162,6 @@ impl State {
             Phase::Open | Phase::Ended | Phase::Settled(Ok(())) => return Ok(None),
             Phase::Settled(Err(cause)) => {
                 self.gates[slot].unread -= 1;
-                self.break_checkpoints(slot, notices);
                 return Err(ReadError::Failed(ChannelError { channel: number, cause }));
             }
         }

@@ -67,3 +67,9 @@ need_scratch() {
   scratch=$(mktemp -d)
   trap 'rm -rf "$scratch"' EXIT
 }
+
+# need_tool CRATE VERSION: installs a cargo subcommand in the cache.
+need_tool() {
+  export PATH=$cache/tools/bin:$PATH
+  [ -x "$cache/tools/bin/$1" ] || cargo install --quiet --locked --debug --root "$cache/tools" "$1@$2"
+}

@@ -44,6 +44,7 @@ fn unreachable(reason: &str) -> Ending {
 }
 
 impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
+    #[inline(never)]
     pub(super) fn dial(&mut self, peer: Id<Peer>) {
         let (url, failures) =
             (self.exchange.with(|state| state.peer_name(peer)), self.links.contact(peer).failures);
@@ -58,6 +59,7 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
     }
 
     /// A connection was dialled, or has come in.
+    #[inline(never)]
     pub(super) fn opened(&mut self, transport: usize, connection: ConnectionId) {
         let link = match self.links.find(transport, connection) {
             Some(link) => link,
@@ -67,12 +69,10 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
                 Phase::Greeting { dialled: None, inbound: true },
             ),
             None => {
-                let (transport, full) =
-                    (&mut self.transports[transport], unreachable(PEER_IS_FULL).cause);
-                let goodbye = Frame::Goodbye(if self.closing { Cause::NodeClosed } else { full });
-                transport.send(connection, &goodbye.encode(), None);
-                transport.flush(connection);
-                return transport.close(connection);
+                let cause =
+                    if self.closing { Cause::NodeClosed } else { unreachable(PEER_IS_FULL).cause };
+                self.send_on(transport, connection, &Frame::Goodbye(cause));
+                return self.transports[transport].close(connection);
             }
         };
         if let Some(window) = self.transports[transport].receive_window() {
@@ -102,6 +102,7 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
     }
 
     /// Completes the handshake.
+    #[inline(never)]
     pub(super) fn greeted(
         &mut self,
         link: Id<Link>,

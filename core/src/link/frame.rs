@@ -100,7 +100,7 @@ headers! {
 }
 
 impl Frame {
-    pub(super) fn encode(&self) -> Head {
+    pub(super) fn encode(&self, head: &mut Head) {
         match *self {
             Self::Hello(Hello {
                 version_min,
@@ -108,8 +108,8 @@ impl Frame {
                 segment_size,
                 timeout,
                 incarnation,
-                name,
-                token,
+                ref name,
+                ref token,
             }) => {
                 let greeting = Greeting {
                     magic: MAGIC,
@@ -122,16 +122,20 @@ impl Frame {
                     name_len: name.as_bytes().len() as u8,
                     token_len: token.as_bytes().len() as u8,
                 };
-                let parts =
-                    [&[kind::HELLO], greeting.as_bytes(), name.as_bytes(), token.as_bytes()];
-                Head::concat(&parts).expect("every head fits")
+                head.push(&[
+                    &[kind::HELLO],
+                    greeting.as_bytes(),
+                    name.as_bytes(),
+                    token.as_bytes(),
+                ]);
             }
-            Self::Heartbeat => head(kind::HEARTBEAT, &[], &[]),
-            Self::Goodbye(cause) => failure(kind::GOODBYE, 0, cause),
-            Self::Channel(message) => encode_message(&message),
+            Self::Heartbeat => head.push(&[&[kind::HEARTBEAT]]),
+            Self::Goodbye(ref cause) => failure(head, kind::GOODBYE, 0, cause),
+            Self::Channel(ref message) => encode_message(message, head),
         }
     }
 
+    #[inline(never)]
     pub(super) fn decode(head: &[u8]) -> Result<Self, Violation> {
         let (&kind, body) = head.split_first().ok_or(Violation("a frame was empty"))?;
         let frame = match kind {
@@ -142,10 +146,6 @@ impl Frame {
         };
         frame.ok_or(Violation("a frame was malformed or of an unknown kind"))
     }
-}
-
-fn head(kind: u8, header: &[u8], tail: &[u8]) -> Head {
-    Head::concat(&[&[kind], header, tail]).expect("every head fits")
 }
 
 fn millis(duration: Duration) -> U32 {
@@ -176,12 +176,12 @@ fn decode_hello(body: &[u8]) -> Option<Hello> {
     })
 }
 
-pub(super) fn encode_message(message: &Message) -> Head {
-    let count = |kind, channel: u64, count: u32| {
-        head(kind, Count { channel: channel.into(), count: count.into() }.as_bytes(), &[])
+pub(super) fn encode_message(message: &Message, head: &mut Head) {
+    let mut count = |kind, channel: u64, count: u32| {
+        head.push(&[&[kind], Count { channel: channel.into(), count: count.into() }.as_bytes()]);
     };
     match *message {
-        Message::Fetch { channel, credit, log, request } => {
+        Message::Fetch { channel, credit, ref log, request } => {
             let at = |offset| Position { offset, ..Position::default() };
             let (start, position) = match request.start {
                 Start::First => (0, at(0)),
@@ -202,7 +202,7 @@ pub(super) fn encode_message(message: &Message) -> Head {
                 log: position.log.into(),
                 epoch: position.epoch.into(),
             };
-            head(kind::FETCH, fetch.as_bytes(), log.as_bytes())
+            head.push(&[&[kind::FETCH], fetch.as_bytes(), log.as_bytes()]);
         }
         Message::Answer { channel, info } => {
             let answer = Answer {
@@ -216,7 +216,7 @@ pub(super) fn encode_message(message: &Message) -> Head {
                 segment_position: info.segment_position.into(),
                 flags: u8::from(info.gapless) | u8::from(info.end_is_hidden) << 1,
             };
-            head(kind::ANSWER, answer.as_bytes(), &[])
+            head.push(&[&[kind::ANSWER], answer.as_bytes()]);
         }
         Message::Request { channel, partition, subpartition, credit, wait } => {
             let request = Request {
@@ -228,11 +228,11 @@ pub(super) fn encode_message(message: &Message) -> Head {
                 attempt: partition.attempt.number.into(),
                 job: partition.attempt.job.into(),
             };
-            head(kind::REQUEST, request.as_bytes(), partition.edge.as_bytes())
+            head.push(&[&[kind::REQUEST], request.as_bytes(), partition.edge.as_bytes()]);
         }
         Message::Data { channel, sequence, backlog, skip } => {
             let (channel, sequence, backlog) = (channel.into(), sequence.into(), backlog.into());
-            head(kind::DATA, Data { channel, sequence, backlog, skip }.as_bytes(), &[])
+            head.push(&[&[kind::DATA], Data { channel, sequence, backlog, skip }.as_bytes()]);
         }
         Message::Mark { channel, sequence, checkpoint, mark } => {
             let (kind, wait) = match mark {
@@ -244,14 +244,17 @@ pub(super) fn encode_message(message: &Message) -> Head {
                 (channel.into(), sequence.into(), checkpoint.into());
             // A wait that is finite must stay so, for only such a barrier may ever overtake.
             let wait_ms = wait.map_or(U32::MAX_VALUE, |wait| millis(wait).min(U32::MAX_VALUE - 1));
-            head(kind::MARK, Mark { channel, sequence, checkpoint, kind, wait_ms }.as_bytes(), &[])
+            head.push(&[
+                &[kind::MARK],
+                Mark { channel, sequence, checkpoint, kind, wait_ms }.as_bytes(),
+            ]);
         }
         Message::BufferSize { channel, size } => count(kind::BUFFER_SIZE, channel, size),
         Message::Credit { channel, credit } => count(kind::CREDIT, channel, credit),
         Message::End { channel, sequence } => count(kind::END, channel, sequence),
         Message::Acknowledge { channel } => count(kind::ACKNOWLEDGE, channel, 0),
-        Message::Cancel { channel, cause } => failure(kind::CANCEL, channel, cause),
-        Message::Fail { channel, cause } => failure(kind::FAIL, channel, cause),
+        Message::Cancel { channel, ref cause } => failure(head, kind::CANCEL, channel, cause),
+        Message::Fail { channel, ref cause } => failure(head, kind::FAIL, channel, cause),
     }
 }
 
@@ -337,8 +340,8 @@ fn decode_message(kind: u8, body: &[u8]) -> Option<Message> {
     }
 }
 
-fn failure(kind: u8, channel: u64, cause: Cause) -> Head {
-    let (code, numbers, detail) = match cause {
+fn failure(head: &mut Head, kind: u8, channel: u64, cause: &Cause) {
+    let (code, numbers, detail) = match *cause {
         Cause::Other(detail) => (0, [0, 0], Some(detail)),
         Cause::ProducerFailed(detail) => (1, [0, 0], Some(detail)),
         Cause::ProducerDropped => (2, [0, 0], None),
@@ -368,7 +371,11 @@ fn failure(kind: u8, channel: u64, cause: Cause) -> Head {
         Cause::WrongToken => (26, [0, 0], None),
     };
     let failure = Failure { channel: channel.into(), code, numbers: numbers.map(U64::new) };
-    head(kind, failure.as_bytes(), detail.as_ref().map_or("", Detail::as_str).as_bytes())
+    head.push(&[
+        &[kind],
+        failure.as_bytes(),
+        detail.as_ref().map_or("", Detail::as_str).as_bytes(),
+    ]);
 }
 
 fn decode_failure(body: &[u8]) -> Option<(u64, Cause)> {
@@ -414,6 +421,12 @@ mod tests {
     use super::*;
     use crate::testing::seeded;
 
+    fn encoded(frame: Frame) -> Head {
+        let mut head = Head::empty();
+        frame.encode(&mut head);
+        head
+    }
+
     #[test]
     fn the_longest_frames_fit_their_limits_and_round_trip() {
         let (channel, wait) = (u64::MAX - 1, Duration::MAX);
@@ -428,7 +441,7 @@ mod tests {
             Message::End { channel, sequence: 4 },
             Message::Fail { channel, cause },
         ] {
-            let head = Frame::Channel(message).encode();
+            let head = encoded(Frame::Channel(message));
             assert!(head.len() <= SHORT_HEAD_MAX);
             assert_eq!(Frame::decode(&head), Ok(Frame::Channel(message)));
         }
@@ -441,15 +454,15 @@ mod tests {
             name: Text::new(&"n".repeat(255)).unwrap(),
             token: Token::new(&[5; Token::LEN_MAX]).unwrap(),
         });
-        assert_eq!(Frame::decode(&hello.encode()), Ok(hello));
+        assert_eq!(Frame::decode(&encoded(hello)), Ok(hello));
     }
 
     #[test]
     fn every_cause_keeps_its_code() {
         for code in 0..=26 {
             let sent = Failure { channel: U64::ZERO, code, numbers: [U64::ZERO; 2] };
-            let sent = head(kind::GOODBYE, sent.as_bytes(), &[]);
-            assert_eq!(Frame::decode(&sent).unwrap().encode(), sent);
+            let sent = [&[kind::GOODBYE], sent.as_bytes()].concat();
+            assert_eq!(*encoded(Frame::decode(&sent).unwrap()), sent);
         }
     }
 
@@ -461,8 +474,8 @@ mod tests {
             kind in prop::sample::select(&[1u8, 2, 3, 16, 17, 18, 19, 20, 21, 32, 33, 34, 35, 36, 99][..]),
             body in prop::collection::vec(prop_oneof![0..5u8, 0..128u8], 0..70),
         ) {
-            if let Ok(frame) = Frame::decode(&head(kind, &body, &[])) {
-                prop_assert_eq!(Frame::decode(&frame.encode()), Ok(frame));
+            if let Ok(frame) = Frame::decode(&[&[kind], &body[..]].concat()) {
+                prop_assert_eq!(Frame::decode(&encoded(frame)), Ok(frame));
             }
         }
     }

@@ -21,6 +21,7 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
     }
 
     /// While there are `unread` events, a peer may only seem silent because we are behind.
+    #[inline(never)]
     pub(super) fn run_timers(&mut self, unread: bool) {
         if !self.links.disarm_if_due(self.now) {
             return;

@@ -1,7 +1,8 @@
 //! Links: one for each connection, carrying any number of channels in both directions.
 //!
 //! The [`Driver`] is the only thing that talks to transports. `table` holds its state; `dial`,
-//! `receive`, `transmit`, `serve` and `liveness` are its jobs.
+//! `receive`, `transmit`, `serve` and `liveness` are its jobs. A job with a large frame is never
+//! inlined, so that a microcontroller's stack holds the deepest of them and not their sum.
 
 mod dial;
 mod frame;

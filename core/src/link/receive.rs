@@ -23,6 +23,7 @@ impl From<Violation> for Ending {
 
 impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
     /// Returns whether events may be left.
+    #[inline(never)]
     pub(super) fn receive(&mut self, cx: &mut Context<'_>) -> bool {
         let mut more = false;
         for transport in 0..self.transports.len() {
@@ -32,25 +33,21 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
     }
 
     fn receive_one(&mut self, cx: &mut Context<'_>, transport: usize) -> Poll<()> {
-        let (connection, event) = core::task::ready!(self.transports[transport].poll(cx, self.now));
+        // Events are large, so this one is looked at where it lies.
+        let Poll::Ready((connection, ref mut event)) =
+            self.transports[transport].poll(cx, self.now)
+        else {
+            return Poll::Pending;
+        };
         match (self.links.find(transport, connection), event) {
             (_, Event::Opened) => self.opened(transport, connection),
             (None, _) => self.transports[transport].close(connection),
             (Some(link), Event::Received { head, payload }) => {
-                // A link's window can only be given back once its payload has been.
-                let frame = Frame::decode(&head);
-                let payload = payload.filter(|_| matches!(frame, Ok(Frame::Channel(_))));
-                match frame {
-                    Ok(Frame::Goodbye(cause)) => self.end_link(link, cause.into()),
-                    Ok(frame) => self
-                        .handle_frame(link, &frame, payload)
-                        .unwrap_or_else(|ending| self.break_off(link, ending)),
-                    Err(violation) => self.break_off(link, violation.into()),
-                };
+                self.received(link, head, payload.take());
             }
             (Some(link), Event::NeedsBuffers(wanted)) => {
                 let may_borrow = self.transports[transport].receive_window().is_none();
-                for _ in 0..wanted {
+                for _ in 0..*wanted {
                     let Some(builder) =
                         self.exchange.with(|state| state.take_for_link(link.get(), may_borrow))
                     else {
@@ -64,9 +61,23 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
                     self.exchange.with(|state| state.mark_busy(session.peer));
                 }
             }
-            (Some(link), Event::Failed(error)) => self.end_link(link, error.into()),
+            (Some(link), Event::Failed(error)) => self.end_link(link, (*error).into()),
         }
         Poll::Ready(())
+    }
+
+    #[inline(never)]
+    fn received(&mut self, link: Id<Link>, head: &[u8], payload: Option<ReceiveBuffer>) {
+        // A link's window can only be given back once its payload has been.
+        let frame = &Frame::decode(head);
+        let payload = payload.filter(|_| matches!(frame, Ok(Frame::Channel(_))));
+        match *frame {
+            Ok(Frame::Goodbye(cause)) => self.end_link(link, cause.into()),
+            Ok(ref frame) => self
+                .handle_frame(link, frame, payload)
+                .unwrap_or_else(|ending| self.break_off(link, ending)),
+            Err(violation) => self.break_off(link, violation.into()),
+        };
     }
 
     fn handle_frame(

@@ -71,28 +71,19 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
             return Ok(false);
         };
         let fetches = &mut self.links.fetches;
-        match (*message, fetches.find(peer, channel)) {
+        match (message, fetches.find(peer, channel)) {
             (Message::Fetch { .. }, Some(_)) => {
                 return Err(Violation("a channel was requested twice"));
             }
             (Message::Fetch { .. }, None) if fetches.slots.free() == 0 => {
                 self.exchange.with(|state| state.refuse(peer, channel))?;
             }
-            (Message::Fetch { credit, log, request, .. }, None) => {
-                let stage = Stage::Waiting { log, request, deadline: self.now + request.max_wait };
-                let frame_size = capacity(segment_size);
-                let id = fetches.slots.insert(Served {
-                    peer,
-                    channel,
-                    frame_size,
-                    credit,
-                    sequence: 0,
-                    stage,
-                });
-                fetches.by_channel.insert(channel_digest(peer, channel), id);
+            (&Message::Fetch { credit, ref log, ref request, .. }, None) => {
+                let id =
+                    self.add_fetch((peer, channel), capacity(segment_size), credit, log, request);
                 self.plan(id);
             }
-            (Message::Credit { credit, .. }, Some(id)) => {
+            (&Message::Credit { credit, .. }, Some(id)) => {
                 fetches.slots[id].credit = fetches.slots[id].credit.saturating_add(credit);
                 self.schedule_fetch(id);
             }
@@ -100,6 +91,23 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
             (_, None) => return Ok(false),
         }
         Ok(true)
+    }
+
+    #[inline(never)]
+    fn add_fetch(
+        &mut self,
+        (peer, channel): (Id<Peer>, u64),
+        frame_size: u32,
+        credit: u32,
+        &log: &LogName,
+        &request: &FetchRequest,
+    ) -> Id<Served> {
+        let stage = Stage::Waiting { log, request, deadline: self.now + request.max_wait };
+        let fetches = &mut self.links.fetches;
+        let id =
+            fetches.slots.insert(Served { peer, channel, frame_size, credit, sequence: 0, stage });
+        fetches.by_channel.insert(channel_digest(peer, channel), id);
+        id
     }
 
     pub(super) fn plan_waiting_fetches(&mut self) {

@@ -7,7 +7,7 @@ use super::frame::{Frame, SHORT_HEAD_MAX, encode_message};
 use super::table::{Contact, Link, Phase, Reach};
 use crate::memory::Id;
 use crate::shuffle::{Cause, Message, Peer};
-use crate::transport::{Head, Payload, Transport};
+use crate::transport::{ConnectionId, Head, Payload, Transport};
 
 /// How often a link may fill its transport before the others, and receiving, get their turn.
 const FLUSHES_PER_TURN: usize = 2;
@@ -26,6 +26,7 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
         }
     }
 
+    #[inline(never)]
     fn serve(&mut self, peer: Id<Peer>) {
         let reach = self.links.contact(peer).reach;
         match reach {
@@ -47,6 +48,7 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
         }
     }
 
+    #[inline(never)]
     fn transmit(&mut self, link: Id<Link>, peer: Id<Peer>) {
         let Link { transport, connection, .. } = self.links[link];
         for _ in 0..FLUSHES_PER_TURN {
@@ -54,12 +56,10 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
             while !drained && self.transports[transport].can_send(connection, SHORT_HEAD_MAX) {
                 let long_fits = self.transports[transport].can_send(connection, Head::LEN_MAX);
                 match self.next_message(peer, long_fits) {
-                    Some((message, payload)) => {
-                        self.transports[transport].send(
-                            connection,
-                            &encode_message(&message),
-                            payload,
-                        );
+                    Some((ref message, payload)) => {
+                        let mut head = Head::empty();
+                        encode_message(message, &mut head);
+                        self.transports[transport].send(connection, &head, payload);
                         sent = true;
                     }
                     None => drained = true,
@@ -99,6 +99,7 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
         }
     }
 
+    #[inline(never)]
     fn take_leave(&mut self, link: Id<Link>, peer: Id<Peer>) {
         self.send_now(link, &Frame::Goodbye(Cause::NodeClosed));
         self.links[link].phase = Phase::Leaving;
@@ -108,11 +109,17 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
     /// Sends one of the link's own frames, unless the connection is congested.
     pub(super) fn send_now(&mut self, link: Id<Link>, frame: &Frame) {
         let Link { transport, connection, .. } = self.links[link];
-        let (transport, head) = (&mut self.transports[transport], frame.encode());
+        self.send_on(transport, connection, frame);
+        self.links[link].last_sent = self.now;
+    }
+
+    #[inline(never)]
+    pub(super) fn send_on(&mut self, transport: usize, connection: ConnectionId, frame: &Frame) {
+        let (transport, mut head) = (&mut self.transports[transport], Head::empty());
+        frame.encode(&mut head);
         if transport.can_send(connection, head.len()) {
             transport.send(connection, &head, None);
             transport.flush(connection);
         }
-        self.links[link].last_sent = self.now;
     }
 }

@@ -35,13 +35,16 @@ impl Head {
 
     /// Copies `bytes`, unless there are more than [`LEN_MAX`](Self::LEN_MAX).
     pub fn new(bytes: &[u8]) -> Option<Self> {
-        Self::concat(&[bytes])
+        heapless::Vec::from_slice(bytes).ok().map(Self)
     }
 
-    pub(crate) fn concat(parts: &[&[u8]]) -> Option<Self> {
-        let mut bytes = heapless::Vec::new();
-        parts.iter().try_for_each(|part| bytes.extend_from_slice(part)).ok()?;
-        Some(Self(bytes))
+    pub(crate) const fn empty() -> Self {
+        Self(heapless::Vec::new())
+    }
+
+    /// Appends in place, since each head that is returned would cost a small stack 384 bytes.
+    pub(crate) fn push(&mut self, parts: &[&[u8]]) {
+        parts.iter().for_each(|part| self.0.extend_from_slice(part).expect("every head fits"));
     }
 }
 

@@ -67,6 +67,7 @@ impl<S: ByteStream> Transport for SerialTransport<S> {
         Ok(LINE)
     }
 
+    #[inline(never)]
     fn poll(&mut self, _: &mut Context<'_>, _: Instant) -> Poll<(ConnectionId, Event)> {
         let Stage::Open { has_heard } = &mut self.stage else {
             // A failed line is reported once a link has opened on it.

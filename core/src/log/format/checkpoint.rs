@@ -39,6 +39,7 @@ pub(in crate::log) struct Checkpoint {
 
 impl Checkpoint {
     /// What is known of the log, which is little if it has no checkpoint.
+    #[inline(never)]
     pub(in crate::log) fn load(storage: &dyn Storage) -> Result<Self, LogError> {
         let last = storage.segment_at_or_before(u64::MAX).unwrap_or(0);
         let unknown = Self {
@@ -137,10 +138,14 @@ impl Checkpoint {
         write_slot(storage, MARK_SLOT, [self.sequence, size].into_iter())
     }
 
+    #[inline(never)]
     fn read(file: &File) -> Result<Option<Self>, LogError> {
-        let slots = [read_slot(file, 0)?, read_slot(file, 1)?];
-        let Some(slot) = slots.iter().flatten().max_by_key(|slot| slot[1].get()) else {
-            return Ok(None);
+        let [first, second] = &mut [Slot::new_zeroed(); 2];
+        let slot = match (read_slot(file, 0, first)?, read_slot(file, 1, second)?) {
+            (true, true) if first[1] > second[1] => first,
+            (true, false) => first,
+            (_, true) => second,
+            (false, false) => return Ok(None),
         };
         let mut words = slot.iter().map(|word| word.get());
         let mut next = || words.next().unwrap_or(0);
@@ -164,8 +169,8 @@ impl Checkpoint {
             },
         };
         let cuts = [(); Epochs::CUTS].map(|()| Cut { epoch: next() as u32, offset: next() });
-        let mark = read_slot(file, MARK_SLOT)?.filter(|mark| mark[0] == sequence);
-        let synced_size = mark.map_or(synced.size, |mark| mark[1].get());
+        let is_marked = read_slot(file, MARK_SLOT, slot)? && slot[0] == sequence;
+        let synced_size = if is_marked { slot[1].get() } else { synced.size };
         let epochs = Epochs { log, cuts };
         Ok(Some(Self {
             sequence,
@@ -192,9 +197,10 @@ fn write_slot(
     storage.write(FileName::CHECKPOINT, at * SLOT_BYTES, &[slot.as_bytes()])
 }
 
-fn read_slot(file: &File, at: u64) -> Result<Option<Slot>, StorageError> {
-    let mut slot = Slot::new_zeroed();
+/// Returns whether the slot is whole.
+fn read_slot(file: &File, at: u64, slot: &mut Slot) -> Result<bool, StorageError> {
+    slot.zero();
     file.read_at(at * SLOT_BYTES, slot.as_mut_bytes())?;
-    let [body @ .., crc] = &slot;
-    Ok((crc.get() == crc32c(body.as_bytes()).into()).then_some(slot))
+    let [body @ .., crc] = slot;
+    Ok(crc.get() == crc32c(body.as_bytes()).into())
 }

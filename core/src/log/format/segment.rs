@@ -131,9 +131,13 @@ impl Segment {
         storage: &dyn Storage,
         entries: &mut NewEntries,
     ) -> Result<(), StorageError> {
-        let NewEntries { offsets, times } = core::mem::take(entries);
-        self.write_last(storage, self.indexed.time_entries, &times)?;
-        self.write_last(storage, self.indexed.offset_entries, &offsets)
+        let NewEntries { offsets, times } = entries;
+        let written = self
+            .write_last(storage, self.indexed.time_entries, times)
+            .and_then(|()| self.write_last(storage, self.indexed.offset_entries, offsets));
+        offsets.clear();
+        times.clear();
+        written
     }
 
     /// Indexes the latest timestamp, as Kafka does on rolling and closing.

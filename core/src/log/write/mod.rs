@@ -98,7 +98,10 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
         }
         let (name, size) = (FileKind::Log.of(self.active.base), self.active.size);
         if let Err(error) = self.storage.write(name, size, &[header.as_bytes(), batch.body()]) {
-            self.or_stop(|log| Ok(log.storage.cut(name, size)?))?;
+            // Unless the cut is synced, a power cut could bring these bytes back among later ones.
+            self.or_stop(|log| {
+                Ok(log.storage.cut(name, size).and_then(|()| log.storage.sync(name))?)
+            })?;
             return Err(error.into());
         }
         let (indexed, mut entries) = (self.active.indexed, NewEntries::default());

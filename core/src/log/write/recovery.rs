@@ -79,6 +79,7 @@ struct Recovery<'a> {
 
 impl Recovery<'_> {
     /// Returns the last segment, and how many bytes were cut.
+    #[inline(never)]
     fn run(&self, buffer: &mut [u8]) -> Result<(Segment, u64), LogError> {
         let (storage, checkpoint) = (self.storage, self.checkpoint);
         let unsynced = storage.segment_at_or_after(checkpoint.synced.base);

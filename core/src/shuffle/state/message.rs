@@ -70,6 +70,7 @@ impl State {
         None
     }
 
+    #[inline(never)]
     pub(crate) fn handle_message(
         &mut self,
         peer: Id<Peer>,

@@ -57,6 +57,7 @@ impl State {
     }
 
     /// Does what is due, and returns when more will be.
+    #[inline(never)]
     pub(crate) fn tick(&mut self, now: Instant) -> Option<Instant> {
         (self.timers.last_tick, self.timers.moved) = (now, false);
         if self.timers.next_barrier.is_some_and(|due| due <= now) {

@@ -65,9 +65,9 @@ class Case(unittest.TestCase):
         self.addCleanup(process.kill)
         return process
 
-    def listening(self, words: list[str]) -> tuple[Process, str]:
+    def listening(self, words: list[str], **options: Any) -> tuple[Process, str]:  # noqa: ANN401
         """Starts a server, and returns it with the first address that it announces."""
-        process = self.spawn(words, stderr=subprocess.PIPE)
+        process = self.spawn(words, stderr=subprocess.PIPE, **options)
         assert process.stderr
         line = process.stderr.readline().decode()
         self.assertIn("listening on ", line)

@@ -32,7 +32,7 @@ pub(crate) struct Options {
 pub(crate) struct Access {
     token: Option<Token>,
     pub(crate) tls: Option<Tls>,
-    pub(crate) is_trusted: bool,
+    is_trusted: bool,
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
@@ -72,23 +72,27 @@ impl Access {
         self.tls.clone().into_iter().fold(node, NodeBuilder::tls)
     }
 
-    /// Refuses a URL at which anyone on the network could connect.
-    pub(crate) fn check(&self, url: &str) -> Result<()> {
+    /// Refuses a node's URL at which anyone on the network could connect.
+    pub(crate) fn check_link(&self, url: &str) -> Result<()> {
         let (scheme, address) = url.split_once("://").unwrap_or_default();
-        let has_tls = self.tls.is_some() && scheme != "rdma";
+        let is_locked = self.token.is_some() || (self.tls.is_some() && scheme != "rdma");
+        if is_locked || scheme == "unix" {
+            return Ok(());
+        }
+        self.check_open(address, "--token-file, --tls-cert for TCP, or --trusted-network")
+    }
+
+    /// Refuses an address beyond loopback for a server that admits everybody.
+    pub(crate) fn check_open(&self, address: &str, remedy: &str) -> Result<()> {
         ensure!(
-            self.token.is_some()
-                || has_tls
-                || self.is_trusted
-                || scheme == "unix"
-                || is_loopback(address),
-            "anyone who can reach {url} could use it; give --token-file, --tls-cert for TCP, or --trusted-network"
+            self.is_trusted || is_loopback(address),
+            "anyone who can reach {address:?} could use it; give {remedy}"
         );
         Ok(())
     }
 }
 
 /// An address that does not resolve cannot be listened on either, and that error says more.
-pub(crate) fn is_loopback(address: &str) -> bool {
+fn is_loopback(address: &str) -> bool {
     address.to_socket_addrs().into_iter().flatten().all(|it| it.ip().to_canonical().is_loopback())
 }

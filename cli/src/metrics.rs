@@ -21,7 +21,7 @@ impl Metrics {
     /// Serves until the process ends.
     pub(crate) fn serve(&self, network: &Network, nodes: &[&Node]) -> Result<()> {
         let Some(address) = &self.address else { return Ok(()) };
-        network.access()?.check(&format!("http://{address}"))?;
+        network.access()?.check_open(address, "--trusted-network, since metrics have no lock")?;
         let server = Server::http(address)
             .map_err(|error| anyhow!("cannot serve metrics on {address:?}: {error}"))?;
         report::note(&format!("metrics on http://{}/metrics", server.server_addr()));

@@ -144,7 +144,7 @@ impl Network {
     }
 
     fn start_with(&self, access: &Access, node: NodeBuilder, urls: &[String]) -> Result<Node> {
-        urls.iter().try_for_each(|url| access.check(url))?;
+        urls.iter().try_for_each(|url| access.check_link(url))?;
         let node = urls.iter().fold(access.apply(self.apply(node)), NodeBuilder::listen).start()?;
         shutdown::close(&node);
         Ok(node)

@@ -20,7 +20,8 @@ use crate::no_waker;
 
 const FRAME: u8 = 16;
 const EDGE: PartitionId = PartitionId::new("edge", 0);
-const HONEST_MOVES: [u8; 22] = [0, 1, 2, 3, 0, 4, 5, 0, 0, 6, 1, 7, 0, 8, 9, 0, 10, 11, 0, 0, 0, 12];
+const HONEST_MOVES: [u8; 22] =
+    [0, 1, 2, 3, 0, 4, 5, 0, 0, 6, 1, 7, 0, 8, 9, 0, 10, 11, 0, 0, 0, 12];
 
 type Frame = (Vec<u8>, Vec<u8>);
 
@@ -55,7 +56,11 @@ pub fn run(mut input: &[u8]) {
         match (choice, input) {
             (..FRAME, _) => node.act(choice),
             (_, &[head, payload, ref rest @ ..]) => {
-                let Some((frame, rest)) = rest.split_at_checked(usize::from(head) + usize::from(payload)) else { break };
+                let Some((frame, rest)) =
+                    rest.split_at_checked(usize::from(head) + usize::from(payload))
+                else {
+                    break;
+                };
                 let (head, payload) = frame.split_at(head.into());
                 node.wire.inbox.push_back((head.into(), payload.into()));
                 input = rest;
@@ -79,16 +84,22 @@ impl Node {
             drop(unsafe { Box::from_raw(bytes.as_ptr()) });
         }
         let (mut config, peer) = (Cluster::config(12), if dials { "wire://a" } else { "b" });
-        (config.name, config.limits.segment_size, config.limits.record_size_max) = (if dials { "b" } else { "wire://a" }, 128, 1000);
+        (config.name, config.limits.segment_size, config.limits.record_size_max) =
+            (if dials { "b" } else { "wire://a" }, 128, 1000);
         config.clock = Some(|| Instant::ORIGIN);
         let bytes = NonNull::from(Box::leak(vec![0; config.limits.bytes()].into_boxed_slice()));
         // SAFETY: the allocation is initialised and unshared.
-        let (exchange, driver) = start(unsafe { Region::with_release(bytes, free) }, &config).expect("valid");
-        let mut log = Log::open(Box::new(Disk::new()), LogConfig::new(1), &mut [0; 64]).expect("an empty disk");
+        let (exchange, driver) =
+            start(unsafe { Region::with_release(bytes, free) }, &config).expect("valid");
+        let mut log = Log::open(Box::new(Disk::new()), LogConfig::new(1), &mut [0; 64])
+            .expect("an empty disk");
         let mut builder = BatchBuilder::new([0; 300]);
         builder.push(&NewRecord::new(&[7; 200])).expect("room");
         log.append(&builder.finish().expect("a batch"), 0, &mut NoCodecs).expect("room");
-        let (sources, options) = ([0, 1].map(|index| Source::new(peer, EDGE, index)), GateOptions::new().debloat(Duration::from_secs(1)));
+        let (sources, options) = (
+            [0, 1].map(|index| Source::new(peer, EDGE, index)),
+            GateOptions::new().debloat(Duration::from_secs(1)),
+        );
         Self {
             partition: exchange.partition(EDGE, Route::rebalance(2), PartitionOptions::new()).ok(),
             gate: exchange.gate(&sources, options).ok(),
@@ -105,25 +116,43 @@ impl Node {
 
     fn act(&mut self, choice: u8) {
         self.marks += 1;
-        let mut emit = |event| self.partition.as_mut().map(|it| it.try_emit_event(event).and(Ok(it.flush())));
+        let mut emit =
+            |event| self.partition.as_mut().map(|it| it.try_emit_event(event).and(Ok(it.flush())));
         match choice {
             0 => {
-                while let Some(gate) = &mut self.gate && let Ok(step) = gate.try_advance() && !matches!(step, Step::Empty | Step::End) {
+                while let Some(gate) = &mut self.gate
+                    && let Ok(step) = gate.try_advance()
+                    && !matches!(step, Step::Empty | Step::End)
+                {
                     black_box((gate.bytes().iter().max(), gate.in_flight().len(), gate.event()));
                 }
-                while let Some(Poll::Ready(Ok(Some(bytes)))) = self.fetch.as_mut().map(|it| it.poll_advance(&mut no_waker())) {
+                while let Some(Poll::Ready(Ok(Some(bytes)))) =
+                    self.fetch.as_mut().map(|it| it.poll_advance(&mut no_waker()))
+                {
                     black_box(bytes.iter().max());
                 }
             }
             1 => _ = self.partition.as_mut().map(|it| it.try_emit(&[1; 100])),
             2 => _ = emit(Event::Watermark(self.marks as i64)),
             3 => _ = emit(Event::Custom(b"own")),
-            4 => _ = self.partition.as_mut().map(|it| it.try_write(&mut PendingRecord::new(0, 200), &[2; 200])),
+            4 => {
+                _ = self
+                    .partition
+                    .as_mut()
+                    .map(|it| it.try_write(&mut PendingRecord::new(0, 200), &[2; 200]))
+            }
             5 => _ = emit(Event::Barrier(Barrier::aligned(self.marks))),
             6 => _ = emit(Event::Barrier(Barrier::unaligned(self.marks))),
-            7 => _ = emit(Event::Barrier(Barrier::aligned_for(self.marks, Duration::from_millis(5)))),
+            7 => {
+                _ = emit(Event::Barrier(Barrier::aligned_for(self.marks, Duration::from_millis(5))))
+            }
             8 => _ = emit(Event::Cancel(self.marks)),
-            9 => self.fetch = self.exchange.fetch(self.peer, "log", &FetchRequest::new(Start::First), GateOptions::new()).ok(),
+            9 => {
+                self.fetch = self
+                    .exchange
+                    .fetch(self.peer, "log", &FetchRequest::new(Start::First), GateOptions::new())
+                    .ok()
+            }
             10 => self.now = self.now + Duration::from_secs(8),
             11 => _ = self.partition.take().map(ResultPartition::finish),
             12 => self.gate = None,
@@ -135,7 +164,12 @@ impl Node {
 
     fn poll(&mut self) {
         for _ in 0..2 {
-            self.driver.poll_serving(&mut no_waker(), self.now, &mut [&mut self.wire], &mut ("log", self.log.view()));
+            self.driver.poll_serving(
+                &mut no_waker(),
+                self.now,
+                &mut [&mut self.wire],
+                &mut ("log", self.log.view()),
+            );
         }
     }
 }
@@ -159,9 +193,12 @@ impl Transport for Wire {
         let event = match self.inbox.front() {
             _ if opens && !mem::replace(&mut self.is_open, true) => transport::Event::Opened,
             None => return Poll::Pending,
-            Some((_, payload)) if !payload.is_empty() && self.buffer.is_none() => transport::Event::NeedsBuffers(1),
+            Some((_, payload)) if !payload.is_empty() && self.buffer.is_none() => {
+                transport::Event::NeedsBuffers(1)
+            }
             Some((head, bytes)) => {
-                let (head, mut payload) = (Head::new(head).expect("a short head"), self.buffer.take());
+                let (head, mut payload) =
+                    (Head::new(head).expect("a short head"), self.buffer.take());
                 if let Some(buffer) = &mut payload {
                     let len = bytes.len().min(buffer.unfilled().len());
                     buffer.unfilled()[..len].copy_from_slice(&bytes[..len]);
@@ -215,14 +252,22 @@ fn converse(mut visit: impl FnMut(u8, &[Frame])) {
 pub(crate) fn honest_frames() -> Vec<Frame> {
     let mut all = Vec::new();
     converse(|_, frames| all.extend_from_slice(frames));
-    assert!([1, 16, 17, 20, 32, 33, 35, 36].iter().all(|kind| all.iter().any(|(head, _)| head[0] == *kind)));
+    assert!(
+        [1, 16, 17, 20, 32, 33, 35, 36]
+            .iter()
+            .all(|kind| all.iter().any(|(head, _)| head[0] == *kind))
+    );
     all
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let (mut seed, mut seeds) = (Vec::new(), Vec::new());
     converse(|choice, frames| {
-        frames.iter().for_each(|(head, payload)| seed.extend([&[FRAME, head.len() as u8, payload.len() as u8][..], head, payload].concat()));
+        frames.iter().for_each(|(head, payload)| {
+            seed.extend(
+                [&[FRAME, head.len() as u8, payload.len() as u8][..], head, payload].concat(),
+            )
+        });
         seed.push(choice);
         seeds.push(seed.clone());
     });

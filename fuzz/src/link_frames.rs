@@ -9,7 +9,9 @@ use penstock_simulator::Cluster;
 const EDGE: PartitionId = PartitionId::new("honest", 0);
 
 pub fn run(input: &[u8]) {
-    let Some((&piece, bytes)) = input.split_first().filter(|(_, bytes)| !bytes.is_empty()) else { return };
+    let Some((&piece, bytes)) = input.split_first().filter(|(_, bytes)| !bytes.is_empty()) else {
+        return;
+    };
     let mut cluster = Cluster::new();
     let [a, b] = ["a", "b"].map(|host| cluster.start(host, Cluster::config(8)));
     let mut partition = a.partition(EDGE, Route::forward(), PartitionOptions::new()).expect("room");
@@ -36,7 +38,19 @@ pub fn run(input: &[u8]) {
 pub fn seeds() -> Vec<Vec<u8>> {
     let train = |(head, payload): (Vec<u8>, Vec<u8>)| {
         let (head_len, payload_len) = (head.len() as u16, payload.len() as u32);
-        [&[0xB5, 0][..], &(head_len + 6).to_le_bytes(), &head_len.to_le_bytes(), &payload_len.to_le_bytes(), &head, &payload].concat()
+        [
+            &[0xB5, 0][..],
+            &(head_len + 6).to_le_bytes(),
+            &head_len.to_le_bytes(),
+            &payload_len.to_le_bytes(),
+            &head,
+            &payload,
+        ]
+        .concat()
     };
-    vec![[9].into_iter().chain(crate::link_conversation::honest_frames().into_iter().flat_map(train)).collect()]
+    vec![
+        [9].into_iter()
+            .chain(crate::link_conversation::honest_frames().into_iter().flat_map(train))
+            .collect(),
+    ]
 }

@@ -56,24 +56,41 @@ pub fn run(input: &[u8]) {
     }
     if repair(&disk, config(), buffer, &mut NoCodecs, &mut drop).is_ok() {
         let log = Log::open(&disk, config(), buffer).expect("a repaired log opens");
-        let verified = log.view().verify(buffer, &mut NoCodecs, &mut |damage| panic!("after a repair, {damage}"));
+        let verified = log
+            .view()
+            .verify(buffer, &mut NoCodecs, &mut |damage| panic!("after a repair, {damage}"));
         verified.expect("a repaired log can be read");
     }
 }
 
 /// No CRC covers an offset, so only the records themselves must be true.
 fn look_up(view: View<'_>) {
-    for start in (0..=RECORDS).step_by(3).flat_map(|at| [Start::Offset(at.into()), Start::Time(at.into())]) {
-        let Ok(FetchPlan { range: Some(range), info, .. }) = view.plan(&FetchRequest::new(start)) else { continue };
+    for start in
+        (0..=RECORDS).step_by(3).flat_map(|at| [Start::Offset(at.into()), Start::Time(at.into())])
+    {
+        let Ok(FetchPlan { range: Some(range), info, .. }) = view.plan(&FetchRequest::new(start))
+        else {
+            continue;
+        };
         let mut bytes = [0; 128];
         range.read(&mut bytes).expect("a plan is within its file");
         if let Ok(Some(batch)) = Batch::parse(&bytes[..range.size().min(128)]) {
-            let record = batch.records(&mut NoCodecs).expect("plain").next().expect("one").expect("sound").timestamp;
-            assert!(record < RECORDS.into() && batch.header().last_offset() >= info.position.offset);
+            let record = batch
+                .records(&mut NoCodecs)
+                .expect("plain")
+                .next()
+                .expect("one")
+                .expect("sound")
+                .timestamp;
+            assert!(
+                record < RECORDS.into() && batch.header().last_offset() >= info.position.offset
+            );
         }
     }
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    (0..written().files().len() as u8).flat_map(|file| (0..5).map(move |kind| vec![file, kind, 0, 7, 1])).collect()
+    (0..written().files().len() as u8)
+        .flat_map(|file| (0..5).map(move |kind| vec![file, kind, 0, 7, 1]))
+        .collect()
 }

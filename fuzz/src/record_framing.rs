@@ -26,7 +26,11 @@ fn read<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Vec<Result<(bool, Vec
                 (Step::Fragment(fragment), _) => {
                     assert_eq!(fragment.offset, joined.len());
                     joined.extend(&piece[range]);
-                    items.extend(fragment.is_last().then(|| Ok((fragment.is_event, std::mem::take(&mut joined)))));
+                    items.extend(
+                        fragment
+                            .is_last()
+                            .then(|| Ok((fragment.is_event, std::mem::take(&mut joined)))),
+                    );
                 }
                 (_, Event::Custom(_)) => items.push(Ok((true, piece[range].into()))),
                 (_, event) => items.push(Err(format!("{event:?}"))),
@@ -43,9 +47,16 @@ fn read<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Vec<Result<(bool, Vec
 pub fn seeds() -> Vec<Vec<u8>> {
     let seed = |alignment| {
         let mut cluster = Cluster::new();
-        let (node, options) = (cluster.start("a", Cluster::config(32)), PartitionOptions::new().alignment(alignment));
+        let (node, options) =
+            (cluster.start("a", Cluster::config(32)), PartitionOptions::new().alignment(alignment));
         let mut partition = node.partition(EDGE, Route::forward(), options).expect("room");
-        let events = [Event::Watermark(1), Event::Idle, Event::Active, Event::Custom(b"own"), Event::EndOfData { drain: true }];
+        let events = [
+            Event::Watermark(1),
+            Event::Idle,
+            Event::Active,
+            Event::Custom(b"own"),
+            Event::EndOfData { drain: true },
+        ];
         for (event, len) in events.into_iter().zip([0, 9, 191, 192, 600]) {
             partition.try_write(&mut PendingRecord::new(0, len), &vec![7; len]).expect("room");
             partition.try_emit_event(event).expect("room");

@@ -24,7 +24,9 @@ class Uart(Case):
         image = Path(os.environ["CARGO_TARGET_DIR"], chip, "release/penstock-firmware")
         self.boot(image, board)
         url = f"tcp://127.0.0.1:{self.port}"
-        self.assertEqual(penstock("log", "read", f"{url}/readings-0").split(), [*map(str.encode, "abcdefghijkl")])
+        self.assertEqual(
+            penstock("log", "read", f"{url}/readings-0").split(), [*map(str.encode, "abcdefghijkl")]
+        )
         self.assertEqual(penstock("recv", "--from", url, "--index", 0), LINES)
 
         for direction, position in [(0, 5000), (0, 5003), (1, 300)]:
@@ -38,15 +40,24 @@ class Uart(Case):
         self.assertEqual(penstock("log", "read", f"{url}/readings-0", "--count", 1), b"a\n")
         self.assertEqual(penstock("recv", "--from", url, "--index", 0), LINES)
         eventually(lambda: self.console.read_text().count("untouched") == 2)
-        untouched = min(int(line.split()[1]) for line in self.console.read_text().splitlines() if "untouched" in line)
+        untouched = min(
+            int(line.split()[1])
+            for line in self.console.read_text().splitlines()
+            if "untouched" in line
+        )
         self.assertGreater(untouched, 0)
         text, data, zeroed = map(int, subprocess.check_output(["size", image]).split()[6:9])
-        print(f"{board}: {text + data} B of flash; {data + zeroed} B of statics and {RAM - untouched - data - zeroed} B of stack")
+        statics, stack = data + zeroed, RAM - untouched - data - zeroed
+        print(f"{board}: {text + data} B of flash, {statics} B of statics, {stack} B of stack")
 
     def boot(self, image: Path, board: str) -> None:
         self.port, self.console, self.boots = free_port(), self.scratch / "console", 1
-        words = f"qemu-system-arm -M {board} -nic none -display none -monitor unix:{self.scratch}/monitor,server,nowait"
-        words += f" -serial tcp:127.0.0.1:{self.port},server,nowait,nodelay -semihosting-config enable=on,target=native"
+        words = (
+            f"qemu-system-arm -M {board} -nic none -display none"
+            f" -monitor unix:{self.scratch}/monitor,server,nowait"
+            f" -serial tcp:127.0.0.1:{self.port},server,nowait,nodelay"
+            " -semihosting-config enable=on,target=native"
+        )
         with open(self.console, "wb") as console:
             self.spawn([*words.split(), "-kernel", str(image)], stdout=console, stderr=console)
         self.wait_until_ready()
@@ -76,7 +87,10 @@ class Uart(Case):
         listener = self.enterContext(socket.create_server(("127.0.0.1", 0)))
 
         def relay() -> None:
-            with socket.create_connection(("127.0.0.1", self.port)) as chip, listener.accept()[0] as host:
+            with (
+                socket.create_connection(("127.0.0.1", self.port)) as chip,
+                listener.accept()[0] as host,
+            ):
                 ends, passed = [chip, host], 0
                 while True:
                     source = select.select(ends, [], [])[0][0]

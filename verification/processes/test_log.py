@@ -8,7 +8,7 @@ import struct
 import subprocess
 from pathlib import Path
 
-from harness import Case, command, penstock
+from harness import Case, command, eventually, penstock
 
 FIRST = "00000000000000000000.log"
 
@@ -106,3 +106,23 @@ class Log(Case):
         others = [(call, int(size)) for call, size in on_segments if call != "sendfile"]
         self.assertEqual(set(others), {("pread64", 61)})
         self.assertLess(len(others), 50)
+
+    def test_sigterm_syncs_what_was_appended(self) -> None:
+        trace = self.scratch / "trace"
+        strace = ["strace", "-f", "-y", "-e", "trace=fsync,fdatasync", "-o", str(trace)]
+        listen = ("--consumers", 1, "--listen", "tcp://127.0.0.1:0")
+        for name, words in {
+            "t-0": command("log", "append", self.scratch / "t-0", "--sync", "never"),
+            "lines.0-0": command("send", "--log", self.scratch, *listen),
+        }.items():
+            tracer = self.spawn([*strace, *words], stdin=subprocess.PIPE, bufsize=0)
+            assert tracer.stdin
+            tracer.stdin.write(b"one\n")
+            segment = self.scratch / name / f"{0:020}.log"
+            eventually(lambda it=segment: it.exists() and it.stat().st_size)  # type: ignore[misc]
+            traced = int(Path(f"/proc/{tracer.pid}/task/{tracer.pid}/children").read_text())
+            os.kill(traced, signal.SIGTERM)
+            self.assertEqual(tracer.wait(10), -signal.SIGTERM)
+            after = trace.read_text().split("SIGTERM", 1)[1]
+            self.assertIn(f"{segment}>", after)
+            self.assertEqual(penstock("log", "read", segment.parent).split(), [b"one"])

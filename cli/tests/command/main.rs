@@ -1,9 +1,11 @@
 //! The `penstock` command, run as its users run it.
 
+mod access;
 mod bench;
 mod log;
 mod logged;
 mod send_and_recv;
 mod shuffle;
+mod signals;
 mod support;
 mod top;

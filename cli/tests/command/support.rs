@@ -10,7 +10,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 fn command(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
-    command.args(arguments.split_whitespace());
+    command.args(arguments.split_whitespace()).env_remove("PENSTOCK_TOKEN");
     command
 }
 

@@ -172,3 +172,35 @@ fn a_node_whose_links_are_all_busy_says_so() {
     pair.cluster.advance(61 * SECOND);
     assert!(pair.failure(&mut reader).unwrap().to_string().contains("as many links as it can"));
 }
+
+#[test]
+fn only_a_node_with_the_same_token_is_served() {
+    let config = |secret: &[u8]| {
+        let mut config = Cluster::config(16);
+        config.token = Token::new(secret).unwrap_or(Token::NONE);
+        config
+    };
+    for (ours, theirs) in [("red", "blue"), ("red", ""), ("", "red"), ("red", "red\0")] {
+        let mut pair = Pair::new(config(ours.as_bytes()), config(theirs.as_bytes()));
+        send_one(&pair.a, EDGE);
+        let mut stranger = gate_on(&pair.b, "sim://a", EDGE);
+        assert_eq!(pair.failure(&mut stranger), Some(Cause::WrongToken), "{ours:?}, {theirs:?}");
+        let member = pair.cluster.start("member", config(ours.as_bytes()));
+        assert_eq!(pair.payloads(&mut gate_on(&member, "sim://a", EDGE)), [b"one"]);
+    }
+}
+
+#[test]
+fn silent_connections_give_way_to_a_peer_and_are_closed_in_time() {
+    let mut pair = Pair::remote();
+    let dial = |_| {
+        let stream = pair.cluster.network().dial("stranger", "a").unwrap();
+        pair.cluster.settle();
+        stream
+    };
+    let _silent: Vec<_> = (0..100).map(dial).collect();
+    send_one(&pair.a, EDGE);
+    assert_eq!(pair.payloads(&mut gate_on(&pair.b, "sim://a", EDGE)), [b"one"]);
+    pair.cluster.advance(11 * SECOND);
+    assert_eq!(pair.a.usage().links, 1);
+}

@@ -10,5 +10,6 @@ mod pressure;
 mod queues;
 mod records;
 mod routes;
+mod serial;
 mod support;
 mod wire;

@@ -4,7 +4,7 @@ use std::task::Poll;
 
 use penstock_core::transport::ByteStream;
 use penstock_core::*;
-use penstock_simulator::Stream;
+use penstock_simulator::{Cluster, Stream};
 
 use crate::support::*;
 
@@ -170,6 +170,22 @@ fn a_later_version_is_served_if_it_still_speaks_this_one() {
     assert_eq!(peer.receive().len(), 1);
     assert_eq!(peer.pair.a.usage().links, 1);
     Peer::greet([2, 9]).assert_is_dismissed();
+}
+
+#[test]
+fn a_stranger_learns_neither_the_token_nor_the_name() {
+    let mut config = Cluster::config(16);
+    config.token = Token::new(b"secret").unwrap();
+    for (token, answer) in [(b"secret", 1), (b"secreT", GOODBYE)] {
+        let pair = Pair::new(config.clone(), Cluster::config(16));
+        let mut peer = Peer { stream: pair.cluster.network().dial("peer", "a").unwrap(), pair };
+        assert_eq!(peer.receive(), []);
+        let numbers = le![1u16, 1u16, 0u64, 256u32, 30_000u32, 1u64, 4u8, 6u8];
+        peer.send(&[&[1][..], b"PENSTOCK", &numbers, b"peer", token].concat(), &[]);
+        let [(head, _)] = &peer.receive()[..] else { panic!("one frame") };
+        let says = |text: &[u8]| head.windows(text.len()).any(|window| window == text);
+        assert_eq!((head[0], says(b"secret"), says(b"sim://a")), (answer, false, answer == 1));
+    }
 }
 
 #[test]

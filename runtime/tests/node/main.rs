@@ -2,6 +2,7 @@
 
 mod addresses;
 mod checkpoints;
+mod faults;
 mod large_records;
 mod lifecycle;
 mod logged;

@@ -9,7 +9,7 @@ use std::{env, fmt, io, mem};
 use penstock_core::{Config, Limits, Token, Transport};
 
 use crate::gate::JoinSpace;
-use crate::io::{BoxedTransport, Reactor, clock};
+use crate::io::{BoxedTransport, Reactor, Seat, clock};
 use crate::log::Catalog;
 use crate::transports::{RDMA_TO_TCP, Transports};
 use crate::{Node, SocketTransport, StartError, memory};
@@ -215,7 +215,8 @@ impl NodeBuilder {
         let spill_dir = self.spill_dir.unwrap_or_else(env::temp_dir);
         let join_space = JoinSpace::new(self.join_memory.unwrap_or(self.memory), spill_dir);
         let catalog = Arc::new(Catalog::new(self.log_root));
-        let reactor = Reactor::start(driver, transports.all, catalog.clone(), self.own_thread)
+        let reactor = Seat::new(driver, transports.all, catalog.clone())
+            .and_then(|seat| Reactor::start(seat, self.own_thread))
             .map_err(StartError::Os)?;
         Ok(Node::new(exchange, reactor, transports.bound, join_space, catalog))
     }

@@ -1,8 +1,10 @@
 //! Tells whoever is in the seat that there is work, with a system call only if it sleeps.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
 use std::task::Wake;
+
+use super::sync::Alarm;
+use super::sync::atomic::{AtomicU8, Ordering};
 
 const QUIET: u8 = 0;
 const RUNG: u8 = 1;
@@ -10,11 +12,11 @@ const SLEEPING: u8 = 2;
 
 pub(super) struct Bell {
     state: AtomicU8,
-    alarm: mio::Waker,
+    alarm: Alarm,
 }
 
 impl Bell {
-    pub(super) fn new(alarm: mio::Waker) -> Self {
+    pub(super) fn new(alarm: Alarm) -> Self {
         Self { state: AtomicU8::new(RUNG), alarm }
     }
 

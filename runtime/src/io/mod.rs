@@ -9,12 +9,14 @@ pub(crate) mod clock;
 mod parker;
 mod reactor;
 mod seat;
+mod sync;
 mod waiters;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use parker::{block_on, with_thread_waker};
 pub(crate) use reactor::Reactor;
+pub(crate) use seat::Seat;
 pub(crate) use waiters::Waiters;
 
 pub(crate) type BoxedTransport = Box<dyn penstock_core::Transport + Send>;

@@ -1,14 +1,14 @@
 //! A waker for a thread, which may be spinning, parked, or asleep in a node's seat.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
-use std::time::Instant;
 
 use super::bell::Bell;
 use super::lock;
+use super::sync::atomic::{AtomicBool, Ordering};
+use super::sync::thread::{self, Thread};
+use super::sync::{Instant, Mutex, thread_local};
 
 pub(super) struct Parker {
     woken: AtomicBool,

@@ -2,20 +2,18 @@
 
 use std::collections::VecDeque;
 use std::os::fd::RawFd;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, TryLockError};
+use std::sync::{Arc, OnceLock, TryLockError};
 use std::task::{Context, Poll};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{hint, io, mem};
 
-use penstock_core::Driver;
-
 use super::bell::Bell;
+use super::lock;
 use super::parker::{Local, Parker, block_on_with, with_local};
 use super::seat::Seat;
-use super::{BoxedTransport, lock};
-use crate::log::Catalog;
+use super::sync::atomic::{AtomicBool, Ordering};
+use super::sync::thread::{self, JoinHandle};
+use super::sync::{Instant, Mutex, MutexGuard};
 
 /// How long a waiting thread stays awake. Sleeping and being woken cost about as much.
 const SPIN: Duration = Duration::from_micros(50);
@@ -69,13 +67,7 @@ impl Drop for Vacate<'_> {
 }
 
 impl Reactor {
-    pub(crate) fn start(
-        driver: Driver,
-        transports: Vec<BoxedTransport>,
-        catalog: Arc<Catalog>,
-        own_thread: bool,
-    ) -> io::Result<Arc<Self>> {
-        let seat = Seat::new(driver, transports, catalog)?;
+    pub(crate) fn start(seat: Seat, own_thread: bool) -> io::Result<Arc<Self>> {
         let reactor = Arc::new(Self {
             bell: seat.bell.clone(),
             descriptor: seat.descriptor(),

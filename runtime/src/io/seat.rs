@@ -17,7 +17,7 @@ use crate::log::{Catalog, Serving};
 /// How long a closing node waits for its peers to hear of it.
 const LINGER: Duration = Duration::from_secs(1);
 
-pub(super) struct Seat {
+pub(crate) struct Seat {
     /// `None` once the node has stopped. The transports go first, for they hold the node's memory.
     running: Option<(Vec<BoxedTransport>, Driver)>,
     logs: Serving,
@@ -31,7 +31,7 @@ pub(super) struct Seat {
 }
 
 impl Seat {
-    pub(super) fn new(
+    pub(crate) fn new(
         driver: Driver,
         transports: Vec<BoxedTransport>,
         catalog: Arc<Catalog>,

@@ -6,6 +6,7 @@
 
 mod bell;
 pub(crate) mod clock;
+mod lookout;
 mod parker;
 mod reactor;
 mod seat;

@@ -70,7 +70,7 @@ impl Reactor {
     pub(crate) fn start(seat: Seat, own_thread: bool) -> io::Result<Arc<Self>> {
         let reactor = Arc::new(Self {
             bell: seat.bell.clone(),
-            descriptor: seat.descriptor(),
+            descriptor: seat.lookout.descriptor(),
             seat: Mutex::new(seat),
             queue: Mutex::new(Queue {
                 guests: VecDeque::with_capacity(64),
@@ -133,12 +133,19 @@ impl Reactor {
     pub(crate) fn prepare_wait(&self) -> Option<Duration> {
         // Whoever is in the seat may get up at any time, and would not tell the caller.
         let Some(mut sitting) = self.sit() else { return Some(STANDBY) };
-        let may_sleep =
-            |local: &Local| !local.swallowed.get() && local.parker.prepare_to_sleep_by(&self.bell);
-        if sitting.seat.wait_for_news(Some(Duration::ZERO)) || !with_local(may_sleep) {
+        let seat = &mut *sitting.seat;
+        if seat.lookout.rearm().is_err() {
+            return Some(STANDBY);
+        }
+        seat.lookout.bell.answer();
+        let has_news = seat.wait_for_news(Some(Duration::ZERO));
+        let may_sleep = |local: &Local| {
+            !local.swallowed.get() && local.parker.prepare_to_sleep_by(&seat.lookout.bell)
+        };
+        if has_news || !self.bell.prepare_to_sleep() || !with_local(may_sleep) {
             return Some(Duration::ZERO);
         }
-        sitting.seat.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
+        seat.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
     }
 
     pub(crate) fn close(&self) {
@@ -293,11 +300,14 @@ impl Reactor {
     }
 
     fn try_lock_seat(&self) -> Option<MutexGuard<'_, Seat>> {
-        match self.seat.try_lock() {
-            Ok(seat) => Some(seat),
-            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-            Err(TryLockError::WouldBlock) => None,
-        }
+        let seat = match self.seat.try_lock() {
+            Ok(seat) => seat,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
+        };
+        // An event loop counts on the bell and the deadline as it left them, and they may now change.
+        seat.lookout.bell.ring();
+        Some(seat)
     }
 
     fn sit_as_guest(&self) -> Option<Sitting<'_>> {

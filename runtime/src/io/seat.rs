@@ -1,7 +1,7 @@
 //! What the thread in the seat works with: the core's driver, the transports and a clock.
 
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
@@ -11,6 +11,7 @@ use mio::{Events, Interest, Token};
 use penstock_core::Driver;
 
 use super::bell::Bell;
+use super::lookout::Lookout;
 use super::{BoxedTransport, clock};
 use crate::log::{Catalog, Serving};
 
@@ -25,6 +26,7 @@ pub(crate) struct Seat {
     events: Events,
     pub(super) bell: Arc<Bell>,
     bell_waker: Waker,
+    pub(super) lookout: Lookout,
     /// When the next turn is due, if nothing else happens.
     pub(super) deadline: Option<Instant>,
     linger_until: Option<Instant>,
@@ -45,16 +47,13 @@ impl Seat {
             events: Events::with_capacity(transports.len() + 1),
             running: Some((transports, driver)),
             logs: Serving::new(catalog, bell.clone().into()),
+            lookout: Lookout::new(poll.as_raw_fd())?,
             poll,
             bell_waker: bell.clone().into(),
             bell,
             deadline: None,
             linger_until: None,
         })
-    }
-
-    pub(super) fn descriptor(&self) -> RawFd {
-        self.poll.as_raw_fd()
     }
 
     pub(super) fn has_connections(&self) -> bool {

@@ -288,3 +288,35 @@ fn a_caller_driven_node_sends_every_flush_and_acknowledgement_without_a_poll() {
         delivery.wait().unwrap();
     });
 }
+
+#[test]
+fn a_callers_event_loop_is_woken_though_another_thread_has_done_the_io() {
+    for polls_first in [true, false] {
+        let node = small().caller_driven().start().unwrap();
+        let (mut poll, mut events) = (mio::Poll::new().unwrap(), mio::Events::with_capacity(1));
+        let source = &mut SourceFd(&node.as_raw_fd());
+        poll.registry().register(source, mio::Token(0), mio::Interest::READABLE).unwrap();
+        let options = PartitionOptions::new().flush(Flush::EachRecord);
+        let mut writer = node.writer_with(EDGE, Route::forward(), options).unwrap();
+        let mut gate = node.gate([(LOCAL, EDGE)], 0).unwrap();
+        node.poll(Duration::ZERO);
+
+        assert!(gate.try_next_record().unwrap().is_pending());
+        assert_ne!(node.prepare_wait(), Some(Duration::ZERO));
+        poll.poll(&mut events, Some(Duration::ZERO)).unwrap();
+        assert!(events.is_empty());
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                if polls_first {
+                    node.poll(Duration::ZERO);
+                }
+                writer.try_emit(b"one").unwrap();
+                if !polls_first {
+                    node.poll(Duration::from_millis(5));
+                }
+            });
+        });
+        poll.poll(&mut events, Some(Duration::from_secs(5))).unwrap();
+        assert!(!events.is_empty(), "the loop sleeps on with a record to read");
+    }
+}

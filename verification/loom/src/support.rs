@@ -9,22 +9,34 @@ use penstock_core::*;
 pub(crate) const EDGE: PartitionId = PartitionId::new("edge", 0);
 pub(crate) const UNTIMED: PartitionOptions = PartitionOptions::new().flush(Flush::OnDemand);
 
-/// Checks every schedule with up to three preemptions, or as many as `LOOM_MAX_PREEMPTIONS` says.
-pub(crate) fn model(segments: u32, run: impl Fn(&Exchange, &mut Driver) + Send + Sync + 'static) {
+/// Checks every schedule with that many preemptions, or as many as `LOOM_MAX_PREEMPTIONS` says.
+pub(crate) fn explore(preemptions: usize, run: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(3);
+    builder.preemption_bound.get_or_insert(preemptions);
     builder.max_branches = 100_000;
     let run = std::sync::Arc::new(run);
     builder.check(move || {
         let run = run.clone();
         // Loom's first thread has too small a stack to start a node on.
-        spawn(move || {
-            let (node, mut driver) = start_node(segments);
-            run(&node, &mut driver);
-            assert_eq!(node.usage(), Usage::default());
-        })
-        .join()
-        .unwrap();
+        spawn(move || run()).join().unwrap();
+    });
+}
+
+/// Explores a node, which must hold nothing in the end.
+pub(crate) fn model(segments: u32, run: impl Fn(&Exchange, &mut Driver) + Send + Sync + 'static) {
+    model_within(3, segments, run);
+}
+
+/// For a model whose schedules with three preemptions are too many.
+pub(crate) fn model_within(
+    preemptions: usize,
+    segments: u32,
+    run: impl Fn(&Exchange, &mut Driver) + Send + Sync + 'static,
+) {
+    explore(preemptions, move || {
+        let (node, mut driver) = start_node(segments);
+        run(&node, &mut driver);
+        assert_eq!(node.usage(), Usage::default());
     });
 }
 

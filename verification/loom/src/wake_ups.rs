@@ -34,7 +34,7 @@ fn the_last_flushed_record_arrives_with_no_timer() {
 
 #[test]
 fn a_gate_hears_from_two_writers_that_open_late() {
-    model(2, |node, _| {
+    model_within(2, 2, |node, _| {
         let ids = [0, 1].map(|producer| PartitionId::new("edge", producer));
         let gate = node.gate(&ids.map(|id| Source::local(id, 0)), GateOptions::new()).unwrap();
         let writers = ids.map(|id| {

@@ -1,0 +1,19 @@
+//! The runtime's bell, parker and reactor as they ship, on a host that loom schedules.
+
+#[path = "../../../../runtime/src/io/bell.rs"]
+mod bell;
+#[path = "../../../../runtime/src/io/parker.rs"]
+mod parker;
+#[path = "../../../../runtime/src/io/reactor.rs"]
+#[expect(dead_code, reason = "a model has no descriptor to ask for")]
+mod reactor;
+
+mod hand_overs;
+mod poller;
+mod seat;
+mod sleepers;
+mod sync;
+
+fn lock<T>(mutex: &sync::Mutex<T>) -> sync::MutexGuard<'_, T> {
+    mutex.lock()
+}

@@ -1,0 +1,59 @@
+//! Stands in for the operating system's pollers: the seat's, and the lookout's that watches it.
+
+use std::io;
+use std::mem::take;
+use std::sync::Arc;
+use std::time::Duration;
+
+use loom::sync::{Condvar, Mutex, MutexGuard};
+
+use super::sync::{FOR_EVER, sleep};
+
+#[derive(Clone, Copy)]
+pub(super) enum Listener {
+    Seat,
+    Lookout,
+}
+
+#[derive(Default)]
+pub(super) struct Poller {
+    /// Whether each listener has an event to take.
+    events: Mutex<[bool; 2]>,
+    changed: Condvar,
+}
+
+pub(super) struct Alarm(pub(super) Arc<Poller>, pub(super) Listener);
+
+impl Alarm {
+    pub(super) fn wake(&self) -> io::Result<()> {
+        let Self(poller, listener) = self;
+        poller.events.lock().unwrap()[*listener as usize] = true;
+        poller.changed.notify_all();
+        Ok(())
+    }
+}
+
+impl Poller {
+    pub(super) fn take_event(&self, listener: Listener, timeout: Option<Duration>) -> bool {
+        take(&mut self.wait(timeout, |events| events[listener as usize])[listener as usize])
+    }
+
+    /// As an event loop waits on the node's descriptor, which takes no event off it.
+    pub(super) fn wait_until_readable(&self, timeout: Option<Duration>) {
+        drop(self.wait(timeout, |events| events.contains(&true)));
+    }
+
+    fn wait(
+        &self,
+        timeout: Option<Duration>,
+        is_over: impl Fn(&[bool; 2]) -> bool,
+    ) -> MutexGuard<'_, [bool; 2]> {
+        let timeout = timeout.filter(|timeout| *timeout < FOR_EVER);
+        timeout.into_iter().filter(|timeout| !timeout.is_zero()).for_each(sleep);
+        let mut events = self.events.lock().unwrap();
+        while timeout.is_none() && !is_over(&events) {
+            events = self.changed.wait(events).unwrap();
+        }
+        events
+    }
+}

@@ -1,0 +1,125 @@
+//! Stands in for what a seat holds, which only one thread at a time touches. Its I/O is to reply
+//! to numbered requests.
+
+use std::io;
+use std::os::fd::RawFd;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use loom::sync::Mutex;
+use loom::sync::atomic::{AtomicU8, Ordering};
+
+use super::bell::Bell;
+use super::poller::{Alarm, Listener, Poller};
+use super::sync::Instant;
+
+/// What a node's handles share with its seat.
+pub(super) struct Work {
+    pub(super) poller: Arc<Poller>,
+    pub(super) bell: Arc<Bell>,
+    /// A bit for each. It is relaxed, so that only the bell can publish it.
+    requests: AtomicU8,
+    replies: [Mutex<Reply>; 3],
+}
+
+#[derive(Default)]
+struct Reply {
+    has_come: bool,
+    waker: Option<Waker>,
+}
+
+impl Work {
+    pub(super) fn new() -> Arc<Self> {
+        let poller = Arc::<Poller>::default();
+        let bell = Arc::new(Bell::new(Alarm(poller.clone(), Listener::Seat)));
+        Arc::new(Self { poller, bell, requests: 0.into(), replies: Default::default() })
+    }
+
+    pub(super) fn request(&self, number: usize) {
+        self.requests.fetch_or(1 << number, Ordering::Relaxed);
+        Waker::from(self.bell.clone()).wake();
+    }
+
+    /// Outside of the seat, this is a local writer that wakes its reader.
+    pub(super) fn reply(&self, number: usize) {
+        let done = Reply { has_come: true, waker: None };
+        let Reply { waker, .. } =
+            std::mem::replace(&mut *self.replies[number].lock().unwrap(), done);
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    pub(super) fn poll_reply(&self, cx: &mut Context<'_>, number: usize) -> Poll<()> {
+        let mut reply = self.replies[number].lock().unwrap();
+        if reply.has_come {
+            return Poll::Ready(());
+        }
+        reply.waker = Some(cx.waker().clone());
+        Poll::Pending
+    }
+}
+
+pub(crate) struct Seat {
+    pub(super) bell: Arc<Bell>,
+    pub(super) lookout: Lookout,
+    pub(super) deadline: Option<Instant>,
+    work: Arc<Work>,
+    served: u8,
+    connected: bool,
+    stopped: bool,
+}
+
+impl Seat {
+    pub(super) fn new(work: Arc<Work>, connected: bool) -> Self {
+        let poller = work.poller.clone();
+        let bell = Arc::new(Bell::new(Alarm(poller.clone(), Listener::Lookout)));
+        let (lookout, bell) = (Lookout { bell, poller }, work.bell.clone());
+        Self { bell, lookout, deadline: None, work, served: 0, connected, stopped: false }
+    }
+
+    pub(super) fn has_connections(&self) -> bool {
+        self.connected && !self.stopped
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.stopped
+    }
+
+    pub(super) fn turn(&mut self, closing: bool) {
+        if self.stopped {
+            return;
+        }
+        let new = self.work.requests.load(Ordering::Relaxed) & !self.served;
+        self.served |= new;
+        (0..8).filter(|number| new & 1 << number != 0).for_each(|number| self.work.reply(number));
+        if closing {
+            self.stop();
+        }
+    }
+
+    /// Ends every wait, as a driver does that is dropped.
+    pub(super) fn stop(&mut self) {
+        self.stopped = true;
+        (0..self.work.replies.len()).for_each(|number| self.work.reply(number));
+    }
+
+    pub(super) fn wait_for_news(&mut self, timeout: Option<Duration>) -> bool {
+        self.work.poller.take_event(Listener::Seat, timeout)
+    }
+}
+
+pub(super) struct Lookout {
+    pub(super) bell: Arc<Bell>,
+    poller: Arc<Poller>,
+}
+
+impl Lookout {
+    pub(super) fn descriptor(&self) -> RawFd {
+        -1
+    }
+
+    pub(super) fn rearm(&mut self) -> io::Result<()> {
+        self.poller.take_event(Listener::Lookout, Some(Duration::ZERO));
+        Ok(())
+    }
+}

@@ -15,6 +15,11 @@ pub(crate) fn small() -> NodeBuilder {
     Node::builder().memory(MEMORY).segment_size(SEGMENT_SIZE)
 }
 
+/// Fewer repetitions where `PENSTOCK_TEST_DIVISOR` asks for that, as under a sanitizer.
+pub(crate) fn scaled(count: usize) -> usize {
+    count / std::env::var("PENSTOCK_TEST_DIVISOR").map_or(1, |divisor| divisor.parse().unwrap())
+}
+
 /// A producing and a consuming node: first one and the same, then two that are joined by TCP.
 pub(crate) fn pairs(node: impl Fn() -> NodeBuilder) -> [(Node, Node); 2] {
     let local = node().start().unwrap();

@@ -12,8 +12,8 @@ use crate::support::*;
 
 #[test]
 fn four_writers_shuffle_to_three_readers_in_order() {
-    const RECORDS: u64 = 200_000;
     bounded(|| {
+        let records = scaled(200_000) as u64;
         for (a, b) in [pairs(small), pairs(|| small().caller_driven())].into_iter().flatten() {
             let ids = [0, 1, 2, 3].map(|producer| PartitionId::new("edge", producer));
             let writers = ids.map(|id| a.writer(id, Route::by_key(3)).unwrap());
@@ -21,7 +21,7 @@ fn four_writers_shuffle_to_three_readers_in_order() {
             thread::scope(|scope| {
                 for mut writer in writers {
                     scope.spawn(move || {
-                        (0..RECORDS)
+                        (0..records)
                             .try_for_each(|key| writer.emit_keyed(key, &key.to_le_bytes()))
                             .unwrap();
                         writer.finish().unwrap().wait().unwrap();
@@ -30,7 +30,7 @@ fn four_writers_shuffle_to_three_readers_in_order() {
                 for (index, mut gate) in gates.into_iter().enumerate() {
                     scope.spawn(move || {
                         let ours = move |key: &u64| Route::by_key(3).select_keyed(key) == index;
-                        let mut due = ids.map(|_| (0..RECORDS).filter(ours));
+                        let mut due = ids.map(|_| (0..records).filter(ours));
                         while let Some(record) = gate.next_record().unwrap() {
                             assert_eq!(
                                 *record,
@@ -56,7 +56,7 @@ fn with_one_channel_never_read_the_others_on_its_connection_flow() {
             let gate = b.gate_with(&sources, GateOptions::new()).unwrap();
             let reader = thread::spawn(|| read_all(gate).unwrap().len());
             let mut accepted = 0;
-            for _ in 0..10_000 {
+            for _ in 0..scaled(10_000) {
                 match stalled.try_emit_to(0, &[0; 1000]) {
                     Ok(()) => accepted += 1000,
                     Err(error) => assert_eq!(error, EmitError::Full { subpartition: 0 }),
@@ -65,7 +65,7 @@ fn with_one_channel_never_read_the_others_on_its_connection_flow() {
                 flowing.emit(&[2; 1000]).unwrap();
             }
             let _open = [stalled.finish().unwrap(), flowing.finish().unwrap()];
-            assert_eq!(reader.join().unwrap(), 20_000);
+            assert_eq!(reader.join().unwrap(), 2 * scaled(10_000));
             assert!(accepted < 2 * MEMORY && b.usage().links <= 1);
         }
     });
@@ -165,7 +165,7 @@ fn flushed_records_make_round_trips_without_a_timer() {
                     pong.emit(&record).unwrap();
                 }
             });
-            for number in 0..5000_u32 {
+            for number in 0..scaled(5000) as u32 {
                 ping.emit(&number.to_le_bytes()).unwrap();
                 assert_eq!(*echoes.next_record().unwrap().unwrap(), number.to_le_bytes());
             }

@@ -154,10 +154,12 @@ fn an_event_loop_hears_of_a_reply_though_a_guest_has_had_the_seat() {
 
 #[test]
 fn an_event_loop_hears_of_a_reply_though_the_keeper_takes_the_events() {
-    explore(3, || {
+    explore(2, || {
         let node = Node::with_keeper(true);
-        node.work.request(0);
+        node.reactor.poll(Duration::ZERO);
+        let writer = node.on_thread(|node| node.work.reply(0));
         node.run_event_loop_until(0);
+        writer.join().unwrap();
         node.close_unexplored();
     });
 }

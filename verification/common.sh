@@ -62,6 +62,15 @@ need_kafka() {
   export KAFKA_CLASSPATH="$cache/kafka-peer:$jars/*"
 }
 
+# Installs the linters and Kafka's Python client in $cache/python.
+need_python() {
+  local packages=(ruff==0.14.10 mypy==1.19.1 confluent-kafka==2.16.2)
+  [ "$(cat "$cache/python/packages" 2> /dev/null)" != "${packages[*]}" ] || return 0
+  python3 -m venv "$cache/python"
+  "$cache/python/bin/pip" install --quiet "${packages[@]}"
+  echo "${packages[*]}" > "$cache/python/packages"
+}
+
 # Sets `scratch` to a directory that is removed on exit.
 need_scratch() {
   scratch=$(mktemp -d)

@@ -54,6 +54,11 @@ def peak_resident(process: Process) -> int:
     return int(status.split("VmHWM:")[1].split()[0]) << 10
 
 
+def traced(tracer: int) -> int:
+    """The id of the process that `strace` started."""
+    return int(Path(f"/proc/{tracer}/task/{tracer}/children").read_text())
+
+
 class Case(unittest.TestCase):
     """A test with a scratch directory, whose processes end with it."""
 

@@ -40,7 +40,7 @@ enum Command {
     /// Write, read and check a log in Kafka's format
     #[command(subcommand)]
     Log(log::Command),
-    /// Let other machines read the logs in a directory
+    /// Serve the logs in a directory to other machines, or to Kafka clients
     Serve(serve::Args),
     /// Watch the channels of a command that was given --metrics
     Top(top::Args),

@@ -8,7 +8,7 @@ import struct
 import subprocess
 from pathlib import Path
 
-from harness import Case, command, eventually, penstock
+from harness import Case, command, eventually, penstock, traced
 
 FIRST = "00000000000000000000.log"
 
@@ -92,7 +92,7 @@ class Log(Case):
         trace = self.scratch / "trace"
         calls = "trace=sendfile,read,pread64,readv,preadv,mmap"
         tracer, url = self.serve("strace", "-ff", "-y", "-e", calls, "-o", str(trace))
-        server = int(Path(f"/proc/{tracer}/task/{tracer}/children").read_text())
+        server = traced(tracer)
         try:
             self.assertEqual(penstock("log", "read", f"{url}/t-0"), lines)
         finally:
@@ -120,8 +120,7 @@ class Log(Case):
             tracer.stdin.write(b"one\n")
             segment = self.scratch / name / f"{0:020}.log"
             eventually(lambda it=segment: it.exists() and it.stat().st_size)  # type: ignore[misc]
-            traced = int(Path(f"/proc/{tracer.pid}/task/{tracer.pid}/children").read_text())
-            os.kill(traced, signal.SIGTERM)
+            os.kill(traced(tracer.pid), signal.SIGTERM)
             self.assertEqual(tracer.wait(10), -signal.SIGTERM)
             after = trace.read_text().split("SIGTERM", 1)[1]
             self.assertIn(f"{segment}>", after)

@@ -1,30 +1,75 @@
-//! `penstock serve`: lets other machines read the logs in a directory.
+//! `penstock serve`: lets other machines read the logs in a directory, and Kafka clients use them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use penstock::Node;
+use penstock::log::{Durability, Log};
+use penstock_kafka::Endpoint;
 
+use crate::access::Access;
 use crate::metrics::Metrics;
-use crate::{options, report};
+use crate::{options, report, shutdown};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// A directory of partitions, each named topic-N
     root: PathBuf,
     /// Where `penstock log read` connects; may be given more than once
-    #[arg(long, value_name = "URL", default_value = "tcp://127.0.0.1:7000", value_parser = options::url)]
+    /// [default: tcp://127.0.0.1:7000, or nowhere with --kafka]
+    #[arg(long, value_name = "URL", value_parser = options::url)]
     listen: Vec<String>,
     #[command(flatten)]
     metrics: Metrics,
     #[command(flatten)]
     memory: options::Memory,
     #[command(flatten)]
+    kafka: Kafka,
+    #[command(flatten)]
     network: options::Network,
 }
 
-pub(crate) fn run(args: Args) -> Result<()> {
+#[derive(clap::Args)]
+#[command(next_help_heading = "Kafka")]
+#[group(requires = "kafka")]
+struct Kafka {
+    /// Where Kafka clients connect, to read and write. One node: no replication, no transactions
+    #[arg(long, value_name = "HOST:PORT")]
+    kafka: Option<String>,
+    /// The address that clients are told to use [default: the one that they reached]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// How many partitions a new topic has
+    #[arg(long, value_name = "N", default_value = "1")]
+    partitions: usize,
+    /// Make a topic only when a client asks for that, and not on first use
+    #[arg(long)]
+    no_auto_create: bool,
+    /// The largest batch that a producer may send [default: 1MiB]
+    #[arg(long, value_name = "SIZE", value_parser = options::size)]
+    batch_bytes_max: Option<usize>,
+    /// When to sync; with `always`, before a producer is answered
+    #[arg(long, value_name = "always|never|DURATION", default_value = "1s", value_parser = options::durability)]
+    sync: Durability,
+    /// The size of a full segment
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = options::size)]
+    segment_bytes: usize,
+    /// Delete a partition's old segments while this much remains [default: keep all]
+    #[arg(long, value_name = "SIZE", value_parser = options::size)]
+    retention_bytes: Option<usize>,
+    /// Delete a segment when its latest record is this old [default: keep all]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    retention: Option<Duration>,
+}
+
+pub(crate) fn run(mut args: Args) -> Result<()> {
+    if let Some(address) = &args.kafka.kafka {
+        args.kafka.start(address, &args.root, &args.network.access()?)?;
+    } else if args.listen.is_empty() {
+        args.listen.push("tcp://127.0.0.1:7000".to_owned());
+    }
     fs::read_dir(&args.root).with_context(|| format!("cannot list {:?}", args.root))?;
     // A link keeps up to three segments, and may have a few fetches.
     let links = (args.memory.bytes / (256 << 10)).clamp(2, 4096);
@@ -34,5 +79,37 @@ pub(crate) fn run(args: Args) -> Result<()> {
     args.metrics.serve(&args.network, &[&node])?;
     loop {
         thread::park();
+    }
+}
+
+impl Kafka {
+    /// Serves until the process ends.
+    fn start(&self, address: &str, root: &Path, access: &Access) -> Result<()> {
+        let mut logs = Log::builder(self.sync).segment_bytes(self.segment_bytes as u64);
+        if let Some(bytes) = self.retention_bytes {
+            logs = logs.retention_bytes(bytes as u64);
+        }
+        if let Some(age) = self.retention {
+            logs = logs.retention_age(age);
+        }
+        let mut endpoint = Endpoint::builder(root).logs(logs).partitions(self.partitions);
+        if let Some(bytes) = self.batch_bytes_max {
+            endpoint = endpoint.batch_size_max(bytes);
+        }
+        if let Some(address) = &self.advertise {
+            endpoint = endpoint.advertise(address);
+        }
+        match &access.tls {
+            Some(tls) => endpoint = endpoint.tls(tls.clone()),
+            None => access.check_open(
+                address,
+                "--tls-cert or --trusted-network, since Kafka clients send no token",
+            )?,
+        }
+        let endpoint = endpoint.auto_create(!self.no_auto_create).open()?;
+        let bound = endpoint.listen(address)?;
+        shutdown::then(move || Ok(endpoint.close()?));
+        report::note(&format!("Kafka clients: listening on {bound}"));
+        Ok(())
     }
 }

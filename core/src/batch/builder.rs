@@ -228,7 +228,7 @@ fn seal(mut fields: Fields, bytes: &mut [u8]) -> Result<Batch<'_>, BatchError> {
     fields.crc = crc32c(&bytes[CHECKED_FROM..]).into();
     bytes[..CHECKED_FROM].copy_from_slice(&fields.as_bytes()[..CHECKED_FROM]);
     BatchHeader::parse(bytes)?;
-    Ok(Batch { header: BatchHeader(fields), bytes, built: true })
+    Ok(Batch { header: BatchHeader(fields), bytes, latest: Some(fields.max_timestamp.get()) })
 }
 
 #[inline(always)]

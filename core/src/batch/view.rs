@@ -13,8 +13,8 @@ use super::{
 pub struct Batch<'a> {
     pub(super) header: BatchHeader,
     pub(super) bytes: &'a [u8],
-    /// Fresh from a builder, so the records are known to agree with the header.
-    pub(super) built: bool,
+    /// The records' latest timestamp, once they are known to be sound.
+    pub(super) latest: Option<i64>,
 }
 
 impl<'a> Batch<'a> {
@@ -42,7 +42,7 @@ impl<'a> Batch<'a> {
         {
             return Err(Malformed("more records than offsets"));
         }
-        Ok(Some(Self { header, bytes, built: false }))
+        Ok(Some(Self { header, bytes, latest: None }))
     }
 
     /// What the batch says about itself.
@@ -81,6 +81,17 @@ impl<'a> Batch<'a> {
         Ok(Records::new(Cursor::new(&self.header, position, base_offset), bytes))
     }
 
+    /// Checks every record, and returns the latest timestamp. A log that is then given this batch
+    /// does not check it again.
+    pub fn check_records(&mut self, codecs: &mut dyn Codecs) -> Result<i64, BatchError> {
+        if let Some(latest) = self.latest {
+            return Ok(latest);
+        }
+        let mut records = self.records(codecs)?;
+        let latest = records.try_fold(None, |latest, it| Ok(latest.max(Some(it?.timestamp))))?;
+        Ok(*self.latest.insert(latest.unwrap_or(self.header.max_timestamp())))
+    }
+
     /// The records, if they can be read in place.
     pub(crate) fn plain_records(&self) -> Option<Records<'a>> {
         let cursor = Cursor::new(&self.header, BatchHeader::SIZE, self.header.base_offset());
@@ -117,12 +128,7 @@ impl<'a> Batch<'a> {
             return Err(Malformed("only batches of magic 2 are written"));
         }
         let mut fields = self.header.0;
-        if !self.built {
-            let mut records = self.records(codecs)?;
-            let latest =
-                records.try_fold(None, |latest, it| Ok(latest.max(Some(it?.timestamp))))?;
-            fields.max_timestamp = latest.map_or(fields.max_timestamp, Into::into);
-        }
+        fields.max_timestamp = { *self }.check_records(codecs)?.into();
         if let Some(time) = append_time {
             fields.max_timestamp = time.into();
             fields.attributes |= LOG_APPEND_TIME;

@@ -31,6 +31,9 @@ pub enum Error {
     /// A log has one writer at a time.
     #[error("another writer has {0:?}; close that one, or open the log only to read")]
     Locked(PathBuf),
+    /// Only its producer appends to a logged edge.
+    #[error("{0:?} belongs to a logged edge; open it only to read")]
+    LoggedEdge(PathBuf),
     /// A Kafka broker holds this lock on the directory above the log.
     #[error("a running broker holds {0:?}; stop it, or open the log only to read")]
     BrokerRunning(PathBuf),

@@ -13,6 +13,9 @@ use super::{CoreLog, Log, SCAN_BYTES};
 use crate::log::files::{Directory, WriterLock};
 use crate::log::{Error, LogError, Loss, StandardCodecs};
 
+/// An empty file in each log of a logged edge, which only its producer may append to.
+const EDGE_MARK: &str = "penstock.edge";
+
 /// When appended records are made to survive a power cut. They survive the death of the process as
 /// soon as the append returns, whichever is chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,21 +86,26 @@ impl LogBuilder {
         self
     }
 
+    /// Fails if a setting is out of range, as opening would.
+    pub fn check(&self) -> Result<(), LogError> {
+        if !StandardCodecs::supports(self.compression) {
+            return Err(BatchError::Unsupported(self.compression).into());
+        } else if self.durability == Durability::Every(Duration::ZERO) {
+            return Err(LogError::Invalid("the interval between syncs must be above zero"));
+        }
+        self.config.check()
+    }
+
     /// Opens a partition's directory to write, and makes it if need be.
     ///
     /// After a crash this cuts a torn tail and rebuilds indexes. Other damage is an error.
     pub fn open(self, directory: impl AsRef<Path>) -> Result<Log, Error> {
         let path = directory.as_ref();
         let explain = |error: LogError| Error::of(path.display(), error);
-        if !StandardCodecs::supports(self.compression) {
-            return Err(explain(BatchError::Unsupported(self.compression).into()));
+        self.check().map_err(explain)?;
+        if path.join(EDGE_MARK).exists() {
+            return Err(Error::LoggedEdge(path.into()));
         }
-        if self.durability == Durability::Every(Duration::ZERO) {
-            return Err(explain(LogError::Invalid(
-                "the interval between syncs must be above zero",
-            )));
-        }
-        self.config.check().map_err(explain)?;
         if Directory::is_root(path) {
             return Err(explain(LogError::Invalid(
                 "this holds partitions; name one of them, such as topic-0",
@@ -128,7 +136,7 @@ impl LogBuilder {
     }
 }
 
-/// The core's log alone, for a caller that holds a lock and does its own upkeep.
+/// The core's log alone, for a logged edge, which holds a lock and does its own upkeep.
 pub(crate) fn open_bare(
     path: &Path,
     segment_bytes: u32,
@@ -136,8 +144,9 @@ pub(crate) fn open_bare(
     buffer: &mut [u8],
 ) -> Result<(Arc<Directory>, CoreLog), Error> {
     let created = if syncs { Directory::create(path) } else { fs::create_dir_all(path) };
+    let marked = created.and_then(|()| fs::write(path.join(EDGE_MARK), []));
     let mut directory =
-        created.and_then(|()| Directory::open(path, true)).map_err(Error::io(path))?;
+        marked.and_then(|()| Directory::open(path, true)).map_err(Error::io(path))?;
     directory.syncs = syncs;
     let (directory, mut config) = (Arc::new(directory), identified(LogConfig::new(0)));
     config.segment_bytes = segment_bytes;

@@ -111,6 +111,11 @@ impl Log {
         self.commit(self.write(batch, now()))
     }
 
+    /// When the log syncs.
+    pub fn durability(&self) -> Durability {
+        self.shared().settings.durability
+    }
+
     /// Records below this offset survive a power cut.
     pub fn durable_offset(&self) -> u64 {
         lock(&self.shared().writer).log.durable_offset()

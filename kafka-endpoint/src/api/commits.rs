@@ -1,0 +1,74 @@
+//! OffsetCommit and OffsetFetch.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use super::{Call, NO_EPOCH, NOT_THROTTLED, Outcome};
+use crate::endpoint::Broker;
+use crate::groups::{Commit, Identity};
+use crate::lock;
+use crate::wire::{ByTopic, Code, Since, since};
+
+const METADATA_MAX: usize = 4096;
+
+pub(super) async fn offset_commit(call: &mut Call<'_, '_>) -> Outcome {
+    let (group, generation, member, Since::<7, _>(instance)) = call.get()?;
+    if call.version <= 4 {
+        let _retention: i64 = call.get()?;
+    }
+    let topics: ByTopic<'_, (i32, i64, Since<6, i32>, Option<&str>)> = call.get()?;
+    let (broker, mut commits, mut codes) = (call.broker, BTreeMap::new(), Vec::new());
+    for &(topic, ref partitions) in &topics {
+        for &(index, offset, _, metadata) in partitions {
+            let commit =
+                prepare(broker, (topic, index), offset, metadata.unwrap_or_default()).await;
+            codes.push(commit.map(|commit| _ = commits.insert((topic, index), commit)));
+        }
+    }
+    // Checked last, so that no sync lies between this and the change.
+    let who = Identity { generation, member, instance };
+    let mut outcome = lock(&broker.groups).check_commit(group, who, Instant::now());
+    if outcome.is_ok() {
+        let exists = |topic: &str, index| broker.topics.partition(topic, index).is_ok();
+        outcome = broker.offsets.commit(group, commits, exists).await;
+    }
+
+    let mut codes = codes.into_iter().map(|prepared| Code::of(&prepared.and(outcome)));
+    call.response.put(since::<3>(NOT_THROTTLED));
+    call.response
+        .by_topic(topics, |_, (index, ..)| (index, codes.next().expect("each has a code")));
+    Ok(())
+}
+
+/// If a commit outlived the records below it, the group would skip those that took their offsets.
+async fn prepare(
+    broker: &Broker,
+    (topic, index): (&str, i32),
+    offset: i64,
+    metadata: &str,
+) -> Result<Commit, Code> {
+    let partition = broker.topics.partition(topic, index)?;
+    if metadata.len() > METADATA_MAX {
+        return Err(Code::OffsetMetadataTooLarge);
+    }
+    let synced = partition.to_read().await.and_then(|opened| opened.sync_to(offset.max(0) as u64));
+    synced.or(Err(Code::CoordinatorNotAvailable))?;
+    Ok(Commit { offset, metadata: metadata.to_owned() })
+}
+
+pub(super) async fn offset_fetch(call: &mut Call<'_, '_>) -> Outcome {
+    let (group, topics): (&str, Option<ByTopic<'_, i32>>) = call.get()?;
+    let table = call.broker.offsets.table().await;
+    let topics = topics.unwrap_or_else(|| {
+        let all: Vec<_> = table.partitions(group).collect();
+        let of_topic = all.chunk_by(|one, next| one.0 == next.0);
+        of_topic.map(|chunk| (chunk[0].0, chunk.iter().map(|it| it.1).collect())).collect()
+    });
+    call.response.put(since::<3>(NOT_THROTTLED)).by_topic(topics, |topic, index| {
+        let commit = table.get(group, topic, index);
+        let (offset, metadata) = commit.map_or((-1, ""), |it| (it.offset, &it.metadata));
+        (index, offset, since::<5>(NO_EPOCH), metadata, Code::None)
+    });
+    call.response.put(since::<2>(Code::None));
+    Ok(())
+}

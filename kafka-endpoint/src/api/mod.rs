@@ -1,0 +1,108 @@
+//! The requests. Each handler reads its fields, acts, and writes its response's, all in wire order.
+
+mod admin;
+mod commits;
+mod fetch;
+mod list_offsets;
+mod membership;
+mod metadata;
+mod produce;
+mod versions;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use versions::Api;
+
+use crate::endpoint::Broker;
+use crate::net::{Advertised, Lease};
+use crate::wire::{Decode, Decoder, Dismissal, Encoder};
+
+const NODE_ID: i32 = 1;
+const NOT_THROTTLED: i32 = 0;
+const NO_EPOCH: i32 = -1;
+/// Stands for the operations that a client is allowed, which are not reported.
+const NO_OPERATIONS: i32 = i32::MIN;
+const NONE: [i32; 0] = [];
+
+/// What an element of a request may come to, decoded and with its share of the work.
+const ELEMENT_BYTES: usize = 256;
+
+pub(crate) struct Client<'a> {
+    pub(crate) broker: &'a Broker,
+    pub(crate) address: SocketAddr,
+    pub(crate) reaches: &'a Advertised,
+}
+
+/// One request, and its response so far.
+struct Call<'a, 'l> {
+    client: &'a Client<'a>,
+    broker: &'a Broker,
+    client_id: &'a str,
+    version: i16,
+    request: Decoder<'a>,
+    response: Encoder,
+    lease: &'a mut Lease<'l>,
+}
+
+type Outcome = Result<(), Dismissal>;
+
+impl<'a> Call<'a, '_> {
+    fn get<T: Decode<'a>>(&mut self) -> Result<T, Dismissal> {
+        let before = self.request.elements();
+        let fields = self.request.get()?;
+        self.lease.charge((self.request.elements() - before) * ELEMENT_BYTES)?;
+        Ok(fields)
+    }
+}
+
+fn millis(count: i32) -> Duration {
+    Duration::from_millis(count.max(0) as u64)
+}
+
+/// Whether the request may wait for long, and is pointless once its client has left.
+pub(crate) fn only_waits(request: &[u8]) -> bool {
+    let api = Decoder::new(request).get().ok().and_then(Api::with_key);
+    matches!(api, Some((Api::Fetch | Api::JoinGroup | Api::SyncGroup, _)))
+}
+
+/// Returns the response, unless the client wants none.
+pub(crate) async fn answer(
+    client: &Client<'_>,
+    request: &[u8],
+    lease: &mut Lease<'_>,
+) -> Result<Option<Encoder>, Dismissal> {
+    let mut request = Decoder::new(request);
+    let (key, version, correlation_id, client_id): (_, _, _, Option<&str>) = request.get()?;
+    let (api, versions) = Api::with_key(key).ok_or(Dismissal("the request is not supported"))?;
+    if api != Api::Versions && !versions.contains(&version) {
+        return Err(Dismissal("that version of the request is not supported"));
+    }
+    request.version = version;
+    let (broker, client_id) = (client.broker, client_id.unwrap_or_default());
+    let response = Encoder::response(correlation_id, version);
+    let mut call = Call { client, broker, client_id, version, request, response, lease };
+    // The rare ones are boxed, so that a connection is only as large as a fetch or a produce needs.
+    match api {
+        Api::Produce if !produce::produce(&mut call).await? => return Ok(None),
+        Api::Produce => Ok(()),
+        Api::Fetch => fetch::fetch(&mut call).await,
+        Api::ListOffsets => Box::pin(list_offsets::list_offsets(&mut call)).await,
+        Api::Metadata => Box::pin(metadata::metadata(&mut call)).await,
+        Api::OffsetCommit => Box::pin(commits::offset_commit(&mut call)).await,
+        Api::OffsetFetch => Box::pin(commits::offset_fetch(&mut call)).await,
+        Api::FindCoordinator => metadata::find_coordinator(&mut call),
+        Api::JoinGroup => membership::join_group(&mut call).await,
+        Api::Heartbeat => membership::heartbeat(&mut call),
+        Api::LeaveGroup => membership::leave_group(&mut call),
+        Api::SyncGroup => membership::sync_group(&mut call).await,
+        Api::DescribeGroups => Box::pin(admin::describe_groups(&mut call)).await,
+        Api::ListGroups => Box::pin(admin::list_groups(&mut call)).await,
+        Api::Versions => versions::api_versions(&mut call, versions),
+        Api::CreateTopics => Box::pin(admin::create_topics(&mut call)).await,
+        Api::DeleteTopics => Box::pin(admin::delete_topics(&mut call)).await,
+        Api::InitProducerId => produce::init_producer_id(&mut call),
+        Api::DeleteGroups => Box::pin(admin::delete_groups(&mut call)).await,
+    }?;
+    call.response.finish().map(Some)
+}

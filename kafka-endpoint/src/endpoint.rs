@@ -1,0 +1,142 @@
+//! The embedder's handle.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use penstock::log::{Log, ReadOnlyLog};
+use tokio::runtime::{self, Runtime};
+use tokio::sync::Semaphore;
+
+use crate::groups::{Groups, Offsets};
+use crate::net::{self, Budget};
+use crate::topics::{Partition, Topics};
+use crate::{EndpointBuilder, Error, lock};
+
+/// How often silent members and stalled requests are looked for.
+const TICK: Duration = Duration::from_millis(250);
+
+/// A server of Kafka's protocol. Dropping it [closes](Self::close) it.
+pub struct Endpoint {
+    broker: Arc<Broker>,
+    runtime: Mutex<Option<Runtime>>,
+}
+
+/// What all connections share.
+pub(crate) struct Broker {
+    pub(crate) settings: EndpointBuilder,
+    pub(crate) topics: Topics,
+    pub(crate) groups: Mutex<Groups>,
+    pub(crate) offsets: Offsets,
+    pub(crate) budget: Budget,
+    decompressing: Semaphore,
+}
+
+impl Endpoint {
+    /// The settings of an endpoint whose topics are the `topic-N` directories in `root`.
+    pub fn builder(root: impl AsRef<Path>) -> EndpointBuilder {
+        EndpointBuilder::new(root.as_ref().into())
+    }
+
+    pub(crate) fn open(settings: EndpointBuilder) -> Result<Self, Error> {
+        let broker = Arc::new(Broker {
+            offsets: Offsets::open(&settings.root)?,
+            topics: Topics::open(&settings),
+            groups: Mutex::new(Groups::new()),
+            budget: Budget::new(settings.request_memory),
+            decompressing: Semaphore::new(settings.threads),
+            settings,
+        });
+        let runtime = runtime::Builder::new_multi_thread()
+            .worker_threads(broker.settings.threads)
+            .thread_name("penstock-kafka")
+            .enable_all()
+            .build()
+            .map_err(Error::Threads)?;
+        runtime.spawn(broker.clone().keep_house());
+        Ok(Self { broker, runtime: Mutex::new(Some(runtime)) })
+    }
+
+    /// Accepts clients on `HOST:PORT`, and returns the address. Port 0 picks a free one.
+    ///
+    /// Without TLS, whoever can connect can read, write and delete every topic.
+    pub fn listen(&self, address: &str) -> Result<SocketAddr, Error> {
+        let runtime = lock(&self.runtime);
+        let _inside = runtime.as_ref().ok_or(Error::Closed)?.enter();
+        net::listen(&self.broker, address)
+            .map_err(|error| Error::Listen { address: address.to_owned(), error })
+    }
+
+    /// Makes `partitions` a topic that clients read and write, but cannot delete. The program may
+    /// go on appending. This replaces the topic of that name, if there is one.
+    pub fn serve(
+        &self,
+        topic: &str,
+        partitions: impl IntoIterator<Item = Log>,
+    ) -> Result<(), Error> {
+        self.lend(topic, partitions.into_iter().map(|log| ((*log).clone(), Some(log))))
+    }
+
+    /// As [`serve`](Self::serve), for logs that clients only read, such as a logged edge's.
+    pub fn serve_read_only(
+        &self,
+        topic: &str,
+        partitions: impl IntoIterator<Item = ReadOnlyLog>,
+    ) -> Result<(), Error> {
+        self.lend(topic, partitions.into_iter().map(|log| (log, None)))
+    }
+
+    /// Lets go of the logs that were served as `topic`.
+    pub fn stop_serving(&self, topic: &str) {
+        self.broker.topics.take_back(topic);
+    }
+
+    /// Closes every connection, and then syncs and closes the logs that the endpoint opened.
+    pub fn close(&self) -> Result<(), Error> {
+        let mut running = lock(&self.runtime);
+        let runtime = running.take();
+        // A runtime refuses to wait for its threads inside the embedder's own.
+        thread::scope(|scope| _ = scope.spawn(|| drop(runtime)));
+        Ok(self.broker.topics.close().and(self.broker.offsets.close())?)
+    }
+
+    fn lend(
+        &self,
+        topic: &str,
+        logs: impl Iterator<Item = (ReadOnlyLog, Option<Log>)>,
+    ) -> Result<(), Error> {
+        let runtime = lock(&self.runtime);
+        let _inside = runtime.as_ref().ok_or(Error::Closed)?.enter();
+        self.broker.topics.lend(topic, logs.map(|(log, writer)| Partition::lent(log, writer)))
+    }
+}
+
+impl Broker {
+    /// Runs work that may hold a whole decompressed batch. Other connections go on meanwhile.
+    pub(crate) async fn decompress<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _turn = self.decompressing.acquire().await;
+        tokio::task::block_in_place(work)
+    }
+
+    async fn keep_house(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(TICK).await;
+            lock(&self.groups).tick(Instant::now());
+            self.budget.evict_laggards();
+        }
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        let _only_close_can_report_it = self.close();
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint").field("root", &self.broker.settings.root).finish_non_exhaustive()
+    }
+}

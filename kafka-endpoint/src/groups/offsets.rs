@@ -1,0 +1,187 @@
+//! Committed offsets: a table in memory, and a log of its changes.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use penstock::batch::NewRecord;
+use penstock::log::{self, Durability, Log, ReadOptions};
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::task::block_in_place;
+
+use crate::Error;
+use crate::wire::{Code, Decoder, Dismissal, Encoder};
+
+const VERSION: i16 = 0;
+const MEMORY_MAX: usize = 128 << 20;
+/// The log is rewritten once it has this many records more than twice the table's.
+const SLACK: u64 = 10_000;
+const RECORDS_PER_BATCH: usize = 1000;
+
+/// A group, a topic and a partition.
+type Key = (String, String, i32);
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Commit {
+    pub(crate) offset: i64,
+    pub(crate) metadata: String,
+}
+
+pub(crate) struct Offsets {
+    log: Log,
+    table: Mutex<Table>,
+}
+
+#[derive(Default)]
+pub(crate) struct Table {
+    commits: BTreeMap<Key, Commit>,
+    bytes: usize,
+}
+
+fn size((group, topic, _): &Key, commit: &Commit) -> usize {
+    group.len() + topic.len() + commit.metadata.len() + 2 * size_of::<(Key, Commit)>()
+}
+
+impl Table {
+    pub(crate) fn get(&self, group: &str, topic: &str, partition: i32) -> Option<&Commit> {
+        self.commits.get(&(group.to_owned(), topic.to_owned(), partition))
+    }
+
+    /// Each topic and partition for which `group` has a commit, in order.
+    pub(crate) fn partitions(&self, group: &str) -> impl Iterator<Item = (&str, i32)> {
+        let from_first = self.commits.range((group.to_owned(), String::new(), 0)..);
+        from_first
+            .map_while(move |((it, topic, index), _)| (it == group).then_some((&**topic, *index)))
+    }
+
+    /// With repeats.
+    pub(crate) fn groups(&self) -> impl Iterator<Item = &str> {
+        self.commits.keys().map(|(group, ..)| group.as_str())
+    }
+
+    fn set(&mut self, key: Key, commit: Option<Commit>) {
+        self.bytes -= self.commits.remove(&key).map_or(0, |old| size(&key, &old));
+        if let Some(commit) = commit {
+            self.bytes += size(&key, &commit);
+            self.commits.insert(key, commit);
+        }
+    }
+}
+
+impl Offsets {
+    /// Clients see no topic of this name. It is named as a partition so that a broker accepts the root.
+    pub(crate) const TOPIC: &str = "__penstock_offsets";
+
+    pub(crate) fn open(root: &Path) -> Result<Self, Error> {
+        let settings = Log::builder(Durability::OperatingSystem).segment_bytes(4 << 20);
+        let log = settings.open(root.join(format!("{}-0", Self::TOPIC)))?;
+        let (mut reader, mut table) = (log.reader(ReadOptions::new()), Table::default());
+        while let Some(record) = reader.next_record()? {
+            let change = decode(record.key.unwrap_or_default(), record.value);
+            let (key, commit) = change.or(Err(Error::UnknownOffsets))?;
+            table.set(key, commit);
+        }
+        Ok(Self { log, table: Mutex::new(table) })
+    }
+
+    pub(crate) async fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.lock().await
+    }
+
+    /// Returns once they are durable. A topic is deleted before its offsets are, so `exists` keeps
+    /// a commit from outliving it.
+    pub(crate) async fn commit(
+        &self,
+        group: &str,
+        commits: BTreeMap<(&str, i32), Commit>,
+        exists: impl Fn(&str, i32) -> bool,
+    ) -> Result<(), Code> {
+        let (table, mut changes, mut growth) = (self.table().await, Vec::new(), 0);
+        for ((topic, index), commit) in commits {
+            let key = (group.to_owned(), topic.to_owned(), index);
+            let old = table.commits.get(&key);
+            if old != Some(&commit) && exists(topic, index) {
+                growth += size(&key, &commit).saturating_sub(old.map_or(0, |old| size(&key, old)));
+                changes.push((key, Some(commit)));
+            }
+        }
+        if growth > 0 && table.bytes + growth > MEMORY_MAX {
+            return Err(Code::InvalidCommitOffsetSize);
+        }
+        self.change(table, changes).await
+    }
+
+    /// Removes the commits whose group and topic match.
+    pub(crate) async fn forget(&self, matches: impl Fn(&str, &str) -> bool) -> Result<(), Code> {
+        let table = self.table().await;
+        let keys = table.commits.keys().filter(|(group, topic, _)| matches(group, topic));
+        let changes: Vec<_> = keys.map(|key| (key.clone(), None)).collect();
+        self.change(table, changes).await
+    }
+
+    pub(crate) fn close(&self) -> Result<(), log::Error> {
+        self.log.close()
+    }
+
+    async fn change(
+        &self,
+        mut table: MutexGuard<'_, Table>,
+        changes: Vec<(Key, Option<Commit>)>,
+    ) -> Result<(), Code> {
+        let written = changes.chunks(RECORDS_PER_BATCH).try_for_each(|changes| {
+            self.append(changes.iter().map(|(key, commit)| (key, commit.as_ref())))?;
+            changes.iter().cloned().for_each(|(key, commit)| table.set(key, commit));
+            Ok(())
+        });
+        let end = written.and_then(|()| self.compact_if_due(&table));
+        drop(table);
+        // Whoever commits meanwhile shares the sync.
+        let durable = async { self.log.wait_durable_async(end?).await }.await;
+        durable.map_err(|error| {
+            Code::storage(error);
+            Code::CoordinatorNotAvailable
+        })
+    }
+
+    /// Returns the log's end.
+    fn compact_if_due(&self, table: &Table) -> Result<u64, log::Error> {
+        let extent = self.log.extent()?;
+        let end = extent.end_offset();
+        if end - extent.start_offset() > 2 * table.commits.len() as u64 + SLACK {
+            block_in_place(|| {
+                let mut rest = table.commits.iter().map(|(key, commit)| (key, Some(commit)));
+                while rest.len() > 0 {
+                    self.append(rest.by_ref().take(RECORDS_PER_BATCH))?;
+                }
+                self.log.sync().and_then(|()| self.log.delete_before(end))
+            })?;
+        }
+        Ok(end)
+    }
+
+    fn append<'a>(
+        &self,
+        changes: impl Iterator<Item = (&'a Key, Option<&'a Commit>)>,
+    ) -> Result<(), log::Error> {
+        let changes: Vec<_> = changes.map(|(key, commit)| encode(key, commit)).collect();
+        let records = changes.iter().map(|(key, value)| {
+            let mut record = NewRecord::default().key(key);
+            record.value = value.as_deref();
+            record
+        });
+        self.log.append(&records.collect::<Vec<_>>()).map(drop)
+    }
+}
+
+fn encode((group, topic, index): &Key, commit: Option<&Commit>) -> (Vec<u8>, Option<Vec<u8>>) {
+    let value = commit.map(|it| Encoder::bytes_of((it.offset, &*it.metadata)));
+    (Encoder::bytes_of((VERSION, &**group, &**topic, *index)), value)
+}
+
+fn decode(key: &[u8], value: Option<&[u8]>) -> Result<(Key, Option<Commit>), Dismissal> {
+    let (VERSION, group, topic, index): (i16, &str, &str, i32) = Decoder::new(key).get()? else {
+        return Err(Dismissal("a later version"));
+    };
+    let value: Option<(i64, &str)> = value.map(|value| Decoder::new(value).get()).transpose()?;
+    let commit = value.map(|(offset, metadata)| Commit { offset, metadata: metadata.to_owned() });
+    Ok(((group.to_owned(), topic.to_owned(), index), commit))
+}

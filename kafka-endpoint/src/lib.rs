@@ -1,0 +1,55 @@
+//! Lets stock Kafka clients produce to and fetch from Penstock's logs.
+//!
+//! **This is one node, with no replication and no transactions.** It has topics, idempotent
+//! producers, durable committed offsets and classic consumer groups.
+//!
+//! ```
+//! use penstock::batch::NewRecord;
+//! use penstock::log::{Durability, Log};
+//! use penstock_kafka::Endpoint;
+//!
+//! # let (root, elsewhere) = (tempfile::tempdir()?, tempfile::tempdir()?);
+//! // Clients make and use topics in `root`.
+//! let endpoint = Endpoint::builder(&root).partitions(4).open()?;
+//!
+//! // They also read and write this log, to which the program appends itself.
+//! let log = Log::builder(Durability::EachAppend).open(elsewhere.path().join("readings-0"))?;
+//! endpoint.serve("readings", [log.clone()])?;
+//! log.append(&[NewRecord::new(b"21.5")])?;
+//!
+//! println!("bootstrap.servers={}", endpoint.listen("127.0.0.1:0")?);
+//! endpoint.close()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! An endpoint runs on threads of its own, whether or not its program is async.
+//!
+//! # Features
+//!
+//! `tls` adds `EndpointBuilder::tls`, for mutual TLS.
+
+mod api;
+mod builder;
+mod endpoint;
+mod error;
+mod groups;
+mod net;
+mod topics;
+mod wire;
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use builder::EndpointBuilder;
+pub use endpoint::Endpoint;
+pub use error::Error;
+
+/// A connection that panics takes no other with it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// For ids that must differ from those of every earlier run, with nothing stored.
+fn random() -> u64 {
+    RandomState::new().hash_one(())
+}

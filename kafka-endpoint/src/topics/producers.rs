@@ -1,0 +1,149 @@
+//! What makes producers idempotent: the last batches that each has stored in one partition.
+//!
+//! The log's own headers are the record of this. A snapshot only shortens the scan, so it is never
+//! synced, and one that is torn or ahead of the log is ignored.
+
+use std::collections::{HashMap, VecDeque};
+use std::fs;
+
+use penstock::batch::{Batch, BatchBuilder, BatchHeader, NewRecord, NoCodecs, Producer};
+use penstock::log::{FetchRequest, Log, Position, Start};
+use tokio::task::block_in_place;
+
+use crate::wire::{Code, Decoder, Encoder};
+
+/// As many as a producer has in flight.
+const BATCHES: usize = 5;
+/// Beyond this, the half that has been quiet for longest is forgotten.
+const PRODUCERS_MAX: usize = 8192;
+const SNAPSHOT: &str = "penstock.producers";
+const SNAPSHOT_VERSION: i16 = 0;
+/// A snapshot is due after so many bytes, with each batch counted as at least a page.
+const SNAPSHOT_INTERVAL: usize = 64 << 20;
+
+#[derive(Default)]
+pub(super) struct Producers {
+    by_id: HashMap<i64, Session>,
+    /// The log's identity and epoch when these were loaded.
+    basis: Position,
+    unsaved: usize,
+}
+
+struct Session {
+    epoch: i16,
+    next_sequence: i32,
+    /// The first sequence number, the count and the first offset of each. Oldest first.
+    batches: VecDeque<(i32, i32, i64)>,
+}
+
+/// An id, an epoch, the next sequence number, and the batches.
+type Saved = (i64, i16, i32, Vec<(i32, i32, i64)>);
+
+impl Producers {
+    pub(super) fn load(log: &Log) -> Result<Self, Code> {
+        let (mut this, mut offset) = Self::from_snapshot(log).unwrap_or_default();
+        this.basis = log.extent().map_err(Code::storage)?.end();
+        loop {
+            let first = log.extent().map_err(Code::storage)?.start_offset();
+            let mut request = FetchRequest::new(Start::Offset(offset.max(first)));
+            request.max_bytes = u32::MAX;
+            let Some(mut range) = log.plan(&request).map_err(Code::storage)?.range else {
+                return Ok(this);
+            };
+            while range.size() > 0 {
+                let mut bytes = [0; BatchHeader::SIZE];
+                let len = range.read(&mut bytes).map_err(Code::storage)?;
+                // Planning from here again names the damage.
+                let Ok(Some(header)) = BatchHeader::parse(&bytes[..len]) else { break };
+                this.note(&header, header.base_offset());
+                offset = offset.max(header.next_offset());
+                range.advance(header.size());
+            }
+        }
+    }
+
+    /// Whether the log has not been truncated since these were loaded.
+    pub(super) fn hold_at(&self, end: Position) -> bool {
+        (self.basis.log, self.basis.epoch) == (end.log, end.epoch)
+    }
+
+    /// Returns where the batch is, if it has been stored already.
+    pub(super) fn admit(&mut self, producer: Producer, count: u32) -> Result<Option<u64>, Code> {
+        // A new producer is remembered even if its append fails, so that its next batch cannot pass.
+        let session = self.session(producer);
+        if producer.epoch < session.epoch {
+            return Err(Code::InvalidProducerEpoch);
+        } else if producer.epoch > session.epoch {
+            return (producer.sequence == 0).then_some(None).ok_or(Code::OutOfOrderSequenceNumber);
+        }
+        let is_same = |it: &&(i32, i32, i64)| (it.0, it.1) == (producer.sequence, count as i32);
+        match session.batches.iter().find(is_same) {
+            Some(&(_, _, offset)) => Ok(Some(offset as u64)),
+            None if producer.sequence == session.next_sequence => Ok(None),
+            None => Err(Code::OutOfOrderSequenceNumber),
+        }
+    }
+
+    pub(super) fn note(&mut self, header: &BatchHeader, offset: u64) {
+        self.unsaved += header.size().max(4096);
+        let Some(producer) = header.producer().filter(|_| !header.is_control()) else { return };
+        let count = (header.next_offset() - header.base_offset()) as i32;
+        let session = self.session(producer);
+        if std::mem::replace(&mut session.epoch, producer.epoch) != producer.epoch {
+            session.batches.clear();
+        } else if session.batches.len() == BATCHES {
+            session.batches.pop_front();
+        }
+        session.batches.push_back((producer.sequence, count, offset as i64));
+        session.next_sequence = producer.sequence.wrapping_add(count) & i32::MAX;
+    }
+
+    pub(super) fn save_if_due(&mut self, log: &Log) {
+        if self.unsaved >= SNAPSHOT_INTERVAL {
+            self.unsaved = 0;
+            let _a_scan_makes_up_for_it = block_in_place(|| self.save(log));
+        }
+    }
+
+    fn session(&mut self, Producer { id, epoch, sequence }: Producer) -> &mut Session {
+        if self.by_id.len() >= PRODUCERS_MAX && !self.by_id.contains_key(&id) {
+            let latest = |session: &Session| session.batches.back().map(|it| it.2);
+            let mut offsets: Vec<_> = self.by_id.values().map(latest).collect();
+            let median = *offsets.select_nth_unstable(PRODUCERS_MAX / 2).1;
+            self.by_id.retain(|_, session| latest(session) > median);
+        }
+        let new = || Session { epoch, next_sequence: sequence, batches: VecDeque::new() };
+        self.by_id.entry(id).or_insert_with(new)
+    }
+
+    /// A snapshot is the value of the one record of a batch, which gives it a CRC.
+    fn save(&self, log: &Log) -> Option<()> {
+        let end = Some(log.extent().ok()?.end()).filter(|&end| self.hold_at(end))?;
+        let save = |(&id, it): (&i64, &Session)| {
+            (id, it.epoch, it.next_sequence, it.batches.clone().into())
+        };
+        let sessions: Vec<Saved> = self.by_id.iter().map(save).collect();
+        let place = (end.log as i64, end.epoch as i32, end.offset as i64);
+        let value = Encoder::bytes_of((SNAPSHOT_VERSION, place, sessions));
+        let mut batch = BatchBuilder::new(vec![0; value.len() + 128]);
+        batch.push(&NewRecord::new(&value)).ok()?;
+        fs::write(log.path().join(SNAPSHOT), batch.finish().ok()?.bytes()).ok()
+    }
+
+    /// Also returns the offset that the snapshot reaches.
+    fn from_snapshot(log: &Log) -> Option<(Self, u64)> {
+        let (bytes, codecs) = (fs::read(log.path().join(SNAPSHOT)).ok()?, &mut NoCodecs);
+        let value = Batch::parse(&bytes).ok()??.records(codecs).ok()?.next()?.ok()?.value?;
+        let (version, (identity, epoch, offset), sessions): (i16, (i64, i32, i64), Vec<Saved>) =
+            Decoder::new(value).get().ok()?;
+        let place = Position { log: identity as u64, epoch: epoch as u32, offset: offset as u64 };
+        log.plan(&FetchRequest::new(Start::Resume(place)))
+            .ok()
+            .filter(|_| version == SNAPSHOT_VERSION)?;
+        let restore = |(id, epoch, next_sequence, batches): Saved| {
+            (id, Session { epoch, next_sequence, batches: batches.into() })
+        };
+        let by_id = sessions.into_iter().map(restore).collect();
+        Some((Self { by_id, ..Self::default() }, place.offset))
+    }
+}

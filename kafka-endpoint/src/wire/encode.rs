@@ -1,0 +1,162 @@
+//! Writing a response: bytes, with ranges of files between them.
+
+use penstock::log::FileRange;
+
+use super::{Code, Dismissal, Since};
+
+/// Without its records. A small request can ask for the same large answer many times.
+const RESPONSE_SIZE_MAX: usize = 32 << 20;
+
+#[derive(Default)]
+pub(crate) struct Encoder {
+    pub(crate) bytes: Vec<u8>,
+    /// Each goes before the byte at its index.
+    pub(crate) ranges: Vec<(usize, FileRange)>,
+    version: i16,
+}
+
+pub(crate) trait Encode {
+    fn encode(self, to: &mut Encoder);
+}
+
+impl Encoder {
+    pub(crate) fn response(correlation_id: i32, version: i16) -> Self {
+        let mut this = Self { bytes: Vec::with_capacity(128), ranges: Vec::new(), version };
+        this.put((0i32, correlation_id));
+        this
+    }
+
+    pub(crate) fn bytes_of(value: impl Encode) -> Vec<u8> {
+        let mut this = Self::default();
+        this.put(value);
+        this.bytes
+    }
+
+    pub(crate) fn put(&mut self, value: impl Encode) -> &mut Self {
+        value.encode(self);
+        self
+    }
+
+    pub(crate) fn array<T>(
+        &mut self,
+        items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+        mut put: impl FnMut(&mut Self, T),
+    ) -> &mut Self {
+        let items = items.into_iter();
+        self.put(items.len() as i32);
+        for item in items {
+            if self.bytes.len() > RESPONSE_SIZE_MAX {
+                break;
+            }
+            put(self, item);
+        }
+        self
+    }
+
+    /// Each topic's name, and an entry for each of its partitions.
+    pub(crate) fn by_topic<'a, T, E: Encode>(
+        &mut self,
+        topics: impl IntoIterator<Item = (&'a str, Vec<T>), IntoIter: ExactSizeIterator>,
+        mut entry: impl FnMut(&'a str, T) -> E,
+    ) -> &mut Self {
+        self.array(topics, |to, (name, partitions)| {
+            to.put(name).array(partitions, |to, partition| _ = to.put(entry(name, partition)));
+        })
+    }
+
+    /// Fills in the size of a response.
+    pub(crate) fn finish(mut self) -> Result<Self, Dismissal> {
+        if self.bytes.len() > RESPONSE_SIZE_MAX {
+            return Err(Dismissal("the response would exceed 32 MiB"));
+        }
+        let records: usize = self.ranges.iter().map(|(_, range)| range.size()).sum();
+        let size = (self.bytes.len() - 4 + records) as i32;
+        self.bytes[..4].copy_from_slice(&size.to_be_bytes());
+        Ok(self)
+    }
+}
+
+macro_rules! integers {
+    ($($integer:ty),*) => {$(
+        impl Encode for $integer {
+            fn encode(self, to: &mut Encoder) {
+                to.bytes.extend_from_slice(&self.to_be_bytes());
+            }
+        }
+    )*};
+}
+
+integers!(i8, i16, i32, i64);
+
+impl Encode for bool {
+    fn encode(self, to: &mut Encoder) {
+        to.put(i8::from(self));
+    }
+}
+
+impl Encode for Code {
+    fn encode(self, to: &mut Encoder) {
+        to.put(self as i16);
+    }
+}
+
+impl Encode for &str {
+    fn encode(self, to: &mut Encoder) {
+        to.put(self.len() as i16).bytes.extend_from_slice(self.as_bytes());
+    }
+}
+
+impl Encode for Option<&str> {
+    fn encode(self, to: &mut Encoder) {
+        match self {
+            Some(text) => to.put(text),
+            None => to.put(-1i16),
+        };
+    }
+}
+
+impl Encode for &[u8] {
+    fn encode(self, to: &mut Encoder) {
+        to.put(self.len() as i32).bytes.extend_from_slice(self);
+    }
+}
+
+/// No records are written as none, since librdkafka cannot read null here.
+impl Encode for Option<FileRange> {
+    fn encode(self, to: &mut Encoder) {
+        to.put(self.as_ref().map_or(0, FileRange::size) as i32);
+        to.ranges.extend(self.map(|range| (to.bytes.len(), range)));
+    }
+}
+
+impl<T: Encode, const N: usize> Encode for [T; N] {
+    fn encode(self, to: &mut Encoder) {
+        to.array(self, |to, item| item.encode(to));
+    }
+}
+
+impl<T: Encode> Encode for Vec<T> {
+    fn encode(self, to: &mut Encoder) {
+        to.array(self, |to, item| item.encode(to));
+    }
+}
+
+impl<const VERSION: i16, T: Encode> Encode for Since<VERSION, T> {
+    fn encode(self, to: &mut Encoder) {
+        if to.version >= VERSION {
+            to.put(self.0);
+        }
+    }
+}
+
+macro_rules! tuples {
+    ($(($($field:ident $index:tt),*))*) => {$(
+        impl<$($field: Encode),*> Encode for ($($field,)*) {
+            fn encode(self, to: &mut Encoder) {
+                $(to.put(self.$index);)*
+            }
+        }
+    )*};
+}
+
+tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4));

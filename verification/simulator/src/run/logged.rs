@@ -138,6 +138,8 @@ impl LoggedJob {
         let (mut config, mut buffer) = (LogConfig::new(1 + u64::from(self.boots)), [0; 256]);
         (config.segment_bytes, config.index_interval) = (self.segment_bytes, 200);
         let log = Log::open(Box::new(self.disk.clone()), config, &mut buffer)?;
+        let recovered = log.extent().end_offset();
+        assert!(recovered >= self.committed as u64, "what was synced is gone, from {recovered} on");
         self.written.truncate(self.committed);
         let restore = match self.written.last() {
             None => Restore::Start,
@@ -275,7 +277,11 @@ impl LoggedJob {
             .expect("a sound batch")
             .filter(|_| self.read.last() != Some(&Entry::End))
         {
-            assert_eq!(batch.header().base_offset(), self.read.len() as u64);
+            assert_eq!(
+                batch.header().base_offset(),
+                self.read.len() as u64,
+                "a batch is out of turn"
+            );
             match Control::read(&batch) {
                 Some(Control::Event(Event::Barrier(it))) => {
                     self.read.push(Entry::Barrier(it.checkpoint))

@@ -538,3 +538,6 @@ impl Store {
         &mut self.entries[index as usize]
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests;

@@ -148,3 +148,28 @@ fn a_time_index_that_was_cut_short_hides_nothing() {
     disk.cut(TIMES, 12).unwrap();
     assert_eq!(bases(&fetch(log.view(), Start::Time(17), 0).unwrap()), [17]);
 }
+
+#[test]
+fn an_index_that_ends_inside_an_entry_is_damaged() {
+    for name in [OFFSETS, TIMES] {
+        let disk = Disk::new();
+        let mut log = open(&disk, config(1 << 20)).unwrap();
+        (0..10).for_each(|time| _ = append(&mut log, &sized(1000, &[time], 0)).unwrap());
+        log.close().unwrap();
+        edit(&disk, name, |index| index.push(1));
+        let found: Vec<_> = damage(&disk).iter().map(|it| (it.file, it.fault)).collect();
+        assert_eq!(found, [(name, Fault::Index)]);
+    }
+}
+
+#[test]
+fn a_search_for_a_recent_offset_reads_only_the_warm_end_of_a_long_index() {
+    let (disk, batch, mut settings) = (Disk::new(), sized(80, &[1], 0), config(1 << 20));
+    settings.index_interval = 1;
+    let mut log = open(&disk, settings).unwrap();
+    (0..3000).for_each(|_| _ = append(&mut log, &batch).unwrap());
+    disk.take_reads(OFFSETS);
+    assert_eq!(bases(&fetch(log.view(), Start::Offset(2000), 0).unwrap()), [2000]);
+    let coldest = disk.take_reads(OFFSETS).iter().map(|read| read.end).min();
+    assert_eq!(coldest, Some(disk.files()[&OFFSETS].len() as u64 - 8192));
+}

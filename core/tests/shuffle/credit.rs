@@ -100,9 +100,12 @@ fn a_reader_that_keeps_every_buffer_is_refused_before_its_channel_stalls() {
             kept.extend(gate.keep().map(|buffer| (number, buffer)));
             assert_eq!(gate.try_advance(), Ok(Step::Empty));
         }
-        assert!((1..8).contains(&kept.len()));
         drop((partition, gate));
-        assert!(kept.drain(..).all(|(number, buffer)| *buffer == record(number, 256)));
+        for (number, buffer) in &kept {
+            assert!(**buffer == record(*number, 256), "a kept buffer was overwritten");
+        }
+        assert!((1..8).contains(&kept.len()));
+        drop(kept);
         pair.assert_nothing_is_held();
     }
 }

@@ -290,3 +290,6 @@ impl State {
         due
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests;

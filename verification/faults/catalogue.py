@@ -1,0 +1,154 @@
+"""The faults to plant in the core, each with the one check that must catch it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    # Arguments of cargo.
+    build: list[str]
+    run: list[str]
+    under_loom: bool = False
+
+
+def loom(model: str) -> Check:
+    test = ["test", "--manifest-path", "verification/loom/Cargo.toml", "--lib"]
+    # Loom may abort as it unwinds, which would lose captured output.
+    return Check("loom", [*test, "--no-run"], [*test, model, "--", "--nocapture"], under_loom=True)
+
+
+def core_test(binary: str, name: str) -> Check:
+    test = ["test", "-p", "penstock-core", "--test", binary]
+    return Check("a core test", [*test, "--no-run"], [*test, name])
+
+
+SIMULATOR = Check(
+    "the simulator",
+    ["build", "-p", "penstock-simulator"],
+    ["run", "-p", "penstock-simulator", "--", "0", "3000"],
+)
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    # Under `core/src`.
+    file: str
+    sound: str
+    faulty: str
+    check: Check
+    # A regular expression that the check's output must match.
+    symptom: str
+    is_brief: bool = False
+
+
+FAULTS = [
+    Fault(
+        "weakened ordering: the position is published with a relaxed store",
+        "memory/segment.rs",
+        "store(self.start + len as u32, Ordering::Release)",
+        "store(self.start + len as u32, Ordering::Relaxed)",
+        loom("a_timed_flush_shows_only_bytes_that_are_complete"),
+        "Causality violation",
+        is_brief=True,
+    ),
+    Fault(
+        "weakened ordering: the position is read with a relaxed load",
+        "memory/segment.rs",
+        "header.published.load(Ordering::Acquire)",
+        "header.published.load(Ordering::Relaxed)",
+        loom("a_timed_flush_shows_only_bytes_that_are_complete"),
+        "Causality violation",
+    ),
+    Fault(
+        "dropped wake-up: a read does not make the next flush count",
+        "memory/segment.rs",
+        "self.segment.header().flushed.swap(false, Ordering::AcqRel);",
+        "",
+        loom("the_last_flushed_record_arrives_with_no_timer"),
+        "deadlock",
+    ),
+    Fault(
+        "dropped wake-up: a writer does not hear that its segment is back",
+        "shuffle/state/accounts.rs",
+        "self.wakers.wake(Waiter::Handle(Owner::Partition(partition)));",
+        "",
+        loom("a_segment_is_reused_only_after_it_has_been_read"),
+        "deadlock",
+    ),
+    Fault(
+        "dropped wake-up: a reader does not hear that a channel is ready",
+        "shuffle/state/channel.rs",
+        "self.wakers.wake(Waiter::Handle(Owner::Gate(reader)));",
+        "",
+        SIMULATOR,
+        "a job hangs",
+    ),
+    Fault(
+        "lost credit: a buffer size goes out in its place",
+        "shuffle/state/credit.rs",
+        "remote.unannounced = credit;",
+        "",
+        SIMULATOR,
+        "a job hangs",
+    ),
+    Fault(
+        "lost credit: a grant replaces what the producer had left",
+        "shuffle/state/view.rs",
+        "remote.credit = remote.credit.saturating_add(credit);",
+        "remote.credit = credit;",
+        SIMULATOR,
+        "a job hangs",
+        is_brief=True,
+    ),
+    Fault(
+        "early recycle: bytes that are being read do not count their segment",
+        "memory/segment.rs",
+        "segment: Some(self.retain(&consumer.segment))",
+        "segment: None",
+        SIMULATOR,
+        r"record \d+ of channel \d+ is wrong",
+    ),
+    Fault(
+        "early recycle: a kept buffer does not count its segment",
+        "memory/segment.rs",
+        "segment: slice.segment.as_ref().map(|segment| self.retain(segment))",
+        "segment: None",
+        core_test("shuffle", "a_reader_that_keeps_every_buffer"),
+        "a kept buffer was overwritten",
+    ),
+    Fault(
+        "skipped sync: the active segment",
+        "log/write/sync.rs",
+        ".and_then(|()| storage.sync(FileKind::Log.of(self.last_segment)))",
+        "",
+        SIMULATOR,
+        "what was synced is gone",
+        is_brief=True,
+    ),
+    Fault(
+        "skipped sync: the directory, after a roll",
+        "log/write/sync.rs",
+        "if rolled { storage.sync_directory() } else { Ok(()) }",
+        "Ok(())",
+        SIMULATOR,
+        "what was synced is gone|records are missing",
+    ),
+    Fault(
+        "index off by one: a fetch may start at the entry after its offset",
+        "log/read/view.rs",
+        "scanner.seek(self.storage, offset + 1)",
+        "scanner.seek(self.storage, offset + 2)",
+        SIMULATOR,
+        "a batch is out of turn",
+    ),
+    Fault(
+        "index off by one: a search skips the entry after its middle",
+        "log/format/index.rs",
+        "true => low = middle + 1,",
+        "true => low = middle + 2,",
+        core_test("log", "any_lookup_scans_at_most_one_interval_and_one_batch"),
+        r"`left == right` failed: Offset\(\d+\)",
+    ),
+]

@@ -95,3 +95,19 @@ fn an_interrupt_reaches_only_the_builder_of_the_queues_last_segment() {
     store.interrupt_builder(&queue);
     assert_eq!(builders.each_mut().map(|builder| builder.spare().bytes().len()), [127, 0]);
 }
+
+#[test]
+fn each_segment_costs_only_its_header_and_its_entry() {
+    let each = size_of::<Header>() + size_of::<Entry>();
+    assert_eq!(Store::table_bytes(1000) - Store::table_bytes(0), 1000 * each as u64);
+}
+
+#[test]
+fn records_are_counted_by_segment() {
+    let ((_region, mut store), mut queue) = (store(), SegmentQueue::default());
+    for records in [3, 0] {
+        let mut builder = queue_up(&mut store, &mut queue, b"");
+        (0..records).for_each(|_| builder.spare().count_record());
+        assert_eq!(store.records_in_tail(&queue), records);
+    }
+}

@@ -1,14 +1,21 @@
 //! `--metrics`: Prometheus text over HTTP.
 
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::thread;
+use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use penstock::Node;
-use tiny_http::{Header, Response, Server};
 
 use crate::options::Network;
 use crate::report;
+
+// Anyone on the machine can connect, so what they can make the process hold is fixed.
+const CONNECTIONS: usize = 4;
+const HEAD_MAX: u64 = 8 << 10;
+const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(crate) struct Metrics {
@@ -22,23 +29,36 @@ impl Metrics {
     pub(crate) fn serve(&self, network: &Network, nodes: &[&Node]) -> Result<()> {
         let Some(address) = &self.address else { return Ok(()) };
         network.access()?.check_open(address, "--trusted-network, since metrics have no lock")?;
-        let server = Server::http(address)
-            .map_err(|error| anyhow!("cannot serve metrics on {address:?}: {error}"))?;
-        report::note(&format!("metrics on http://{}/metrics", server.server_addr()));
-        let nodes: Vec<Node> = nodes.iter().copied().cloned().collect();
-        let kind = Header::from_bytes("Content-Type", "text/plain; version=0.0.4").expect("ASCII");
-        thread::Builder::new().spawn(move || {
-            for request in server.incoming_requests() {
-                // A fresh recorder has no series of channels that have closed.
-                let recorder = PrometheusBuilder::new().build_recorder();
-                metrics::with_local_recorder(&recorder, || {
-                    nodes.iter().for_each(Node::record_metrics)
-                });
-                let response = Response::from_string(recorder.handle().render());
-                let _unless_the_client_has_left =
-                    request.respond(response.with_header(kind.clone()));
-            }
-        })?;
+        let listener = TcpListener::bind(address)
+            .with_context(|| format!("cannot serve metrics on {address:?}"))?;
+        report::note(&format!("metrics on http://{}/metrics", listener.local_addr()?));
+        for _ in 0..CONNECTIONS {
+            let (listener, nodes) =
+                (listener.try_clone()?, Vec::from_iter(nodes.iter().copied().cloned()));
+            thread::Builder::new().spawn(move || {
+                for stream in listener.incoming() {
+                    match stream {
+                        Ok(stream) => drop(answer(&stream, &nodes)),
+                        Err(_no_descriptor_is_free) => thread::sleep(PATIENCE),
+                    }
+                }
+            })?;
+        }
         Ok(())
     }
+}
+
+/// Every request gets the same answer, so it is only read up to its blank line.
+fn answer(mut stream: &TcpStream, nodes: &[Node]) -> io::Result<()> {
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(PATIENCE))?;
+    let mut head = BufReader::new(stream.take(HEAD_MAX)).lines();
+    while !head.next().ok_or(io::ErrorKind::UnexpectedEof)??.is_empty() {}
+
+    // A fresh recorder has no series of channels that have closed.
+    let recorder = PrometheusBuilder::new().build_recorder();
+    metrics::with_local_recorder(&recorder, || nodes.iter().for_each(Node::record_metrics));
+    let text = recorder.handle().render();
+    let head = "HTTP/1.1 200 OK\r\nContent-Type: text/plain; version=0.0.4\r\nConnection: close";
+    stream.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{text}", text.len()).as_bytes())
 }

@@ -1,11 +1,13 @@
 //! SIGTERM and SIGINT: channels are failed and logs are synced before the process ends.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::{io, thread};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{io, process, thread};
 
 use penstock::Node;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use signal_hook::{flag, low_level};
 
 type Step = Box<dyn FnOnce() -> anyhow::Result<()> + Send>;
 
@@ -17,6 +19,12 @@ fn steps() -> MutexGuard<'static, Vec<Step>> {
 }
 
 pub(crate) fn watch() -> io::Result<()> {
+    let is_ending = Arc::new(AtomicBool::new(false));
+    for signal in [SIGTERM, SIGINT] {
+        // A second signal does not wait for the steps.
+        flag::register_conditional_shutdown(signal, 128 + signal, is_ending.clone())?;
+        flag::register(signal, is_ending.clone())?;
+    }
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
     let watch = move || {
         let Some(signal) = signals.forever().next() else { return };
@@ -24,7 +32,11 @@ pub(crate) fn watch() -> io::Result<()> {
         for error in steps.drain(..).filter_map(|step| step().err()) {
             crate::report::note(&format!("penstock: {error:#}"));
         }
-        let _it_does_not_return = signal_hook::low_level::emulate_default_handler(signal);
+        // The first process of a container cannot die of a signal.
+        if process::id() != 1 {
+            let _it_does_not_return = low_level::emulate_default_handler(signal);
+        }
+        low_level::exit(128 + signal);
     };
     thread::Builder::new().name("penstock-signals".into()).spawn(watch).map(drop)
 }

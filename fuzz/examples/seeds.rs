@@ -9,6 +9,7 @@ fn main() -> io::Result<()> {
     let root = PathBuf::from(env::args_os().nth(1).expect("usage: seeds DIRECTORY"));
     for (target, seeds) in [
         ("batches", batches::seeds()),
+        ("kafka_requests", kafka_requests::seeds()),
         ("link_conversation", link_conversation::seeds()),
         ("link_frames", link_frames::seeds()),
         ("log_recovery", log_recovery::seeds()),

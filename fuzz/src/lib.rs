@@ -1,6 +1,7 @@
 //! Each module is one target: `run` takes an input, and `seeds` makes some with Penstock's own encoders.
 
 pub mod batches;
+pub mod kafka_requests;
 pub mod link_conversation;
 pub mod link_frames;
 pub mod log_recovery;

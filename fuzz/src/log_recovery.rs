@@ -2,6 +2,9 @@
 //!
 //! The input is a list of changes, of five bytes each: a file, a kind, a position and a byte.
 
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
 use penstock_core::batch::{Batch, BatchBuilder, NewRecord, NoCodecs};
 use penstock_core::log::*;
 use penstock_simulator::Disk;
@@ -30,7 +33,8 @@ fn written() -> Disk {
 }
 
 pub fn run(input: &[u8]) {
-    let (mut files, disk) = (written().files(), Disk::new());
+    static SOUND: LazyLock<BTreeMap<FileName, Vec<u8>>> = LazyLock::new(|| written().files());
+    let (mut files, disk) = (SOUND.clone(), Disk::new());
     for &[file, kind, high, low, byte] in input.as_chunks().0.iter().take(20) {
         let Some(&name) = files.keys().nth(usize::from(file) % files.len().max(1)) else { break };
         let bytes = files.get_mut(&name).expect("just found");
@@ -63,28 +67,25 @@ pub fn run(input: &[u8]) {
     }
 }
 
-/// No CRC covers an offset, so only the records themselves must be true.
+/// No CRC covers an offset. Only the checkpoint tells a changed one from a gap that compaction left.
 fn look_up(view: View<'_>) {
-    for start in
-        (0..=RECORDS).step_by(3).flat_map(|at| [Start::Offset(at.into()), Start::Time(at.into())])
-    {
+    let starts = |at: u8| [(at, Start::Offset(at.into())), (at, Start::Time(at.into()))];
+    for (wanted, start) in (0..=RECORDS).step_by(3).flat_map(starts) {
         let Ok(FetchPlan { range: Some(range), info, .. }) = view.plan(&FetchRequest::new(start))
         else {
             continue;
         };
         let mut bytes = [0; 128];
         range.read(&mut bytes).expect("a plan is within its file");
-        if let Ok(Some(batch)) = Batch::parse(&bytes[..range.size().min(128)]) {
-            let record = batch
-                .records(&mut NoCodecs)
-                .expect("plain")
-                .next()
-                .expect("one")
-                .expect("sound")
-                .timestamp;
-            assert!(
-                record < RECORDS.into() && batch.header().last_offset() >= info.position.offset
-            );
+        let Ok(Some(batch)) = Batch::parse(&bytes[..range.size().min(128)]) else { continue };
+        let codecs = &mut NoCodecs;
+        let record = batch.records(codecs).expect("plain").next().expect("one").expect("sound");
+        let number = record.timestamp as u8;
+        assert_eq!(record.value, Some(&[number; 20][..]));
+        assert!(number < RECORDS && record.offset >= info.position.offset);
+        if info.gapless && info.position.log != 0 {
+            assert_eq!(record.offset, number.into());
+            assert!(matches!(start, Start::Time(_)) || number == wanted, "{start:?} gave {number}");
         }
     }
 }

@@ -28,6 +28,18 @@
 //!
 //! `tls` adds `EndpointBuilder::tls`, for mutual TLS.
 
+/// Clients can cause these at will, so after the first few only the 32nd, the 64th and so on are
+/// warnings. Otherwise they could fill whatever takes them.
+macro_rules! warn {
+    ($($message:tt)*) => {{
+        static COUNT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
+        match COUNT.fetch_add(1, std::sync::atomic::Ordering::Relaxed) {
+            count if count <= 16 || count.is_power_of_two() => tracing::warn!($($message)*),
+            _ => tracing::debug!($($message)*),
+        }
+    }};
+}
+
 mod api;
 mod builder;
 mod endpoint;

@@ -36,10 +36,12 @@ class EndpointCase(Case):
 
     def java_client(self, *arguments: object) -> Lines:
         words = java("ClientPeer", self.address, *arguments)
-        return Lines(self.spawn(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        with open(self.scratch / "complaints", "ab") as complaints:
+            pipe = subprocess.PIPE
+            return Lines(self.spawn(words, stdin=pipe, stdout=pipe, stderr=complaints))
 
     def finish(self, client: Lines) -> Lines:
-        self.assertEqual(client.process.wait(120), 0)
+        self.assertEqual(client.process.wait(120), 0, (self.scratch / "complaints").read_text()[-4000:])
         client.reader.join()
         return client
 

@@ -3,11 +3,11 @@
 import contextlib
 import os
 import random
+import re
 import resource
 import socket
 import struct
 import subprocess
-import threading
 from pathlib import Path
 
 from harness import Case, command, eventually, peak_resident
@@ -46,13 +46,14 @@ class Strangers(Case):
 
     def test_each_costs_only_its_connection(self) -> None:
         listen = ("--listen", "tcp://127.0.0.1:0", "--peer-timeout", "3s")
+        listen += ("--metrics", "127.0.0.1:0")
         words = command("send", "--consumers", 1, *listen, *self.common)
         send, url = self.listening(words, stdin=subprocess.PIPE)
         words = command("recv", "--from", url, "--index", 0, *self.common)
         recv = self.spawn(words, stdout=subprocess.PIPE)
         address = ("127.0.0.1", int(url.rsplit(":", 1)[1]))
         assert send.stdin and recv.stdout and send.stderr
-        threading.Thread(target=send.stderr.read, daemon=True).start()
+        metrics = ("127.0.0.1", int(re.findall(rb":(\d+)/", send.stderr.readline())[0]))
 
         def shuffle_flows() -> None:
             assert send.stdin and recv.stdout
@@ -76,6 +77,16 @@ class Strangers(Case):
             with self.subTest(name), socket.create_connection(address, timeout=10) as connection:
                 connection.sendall(sent)
                 shuffle_flows()
+                until_closed(connection)
+
+        for sent in (b"POST / HTTP/1.1\r\nContent-Length: 900000000000000\r\n\r\n", bytes(9000)):
+            with socket.create_connection(metrics, timeout=10) as connection:
+                connection.sendall(sent)
+                until_closed(connection)
+        # Nobody reads the sender's standard error.
+        for _ in range(1000):
+            with socket.create_connection(address, timeout=10) as connection:
+                connection.sendall(hello(b"another cluster"))
                 until_closed(connection)
 
         silent = []

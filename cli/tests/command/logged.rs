@@ -78,3 +78,18 @@ fn a_full_budget_fails_the_sender() {
     let arguments = "send --log logs --disk-budget 10kB --consumers 1 --listen tcp://127.0.0.1:0";
     run(directory.path(), arguments, lines(0..9999)).failure("the disk budget of 10000 bytes");
 }
+
+#[test]
+fn a_sender_that_is_lost_between_two_fetches_is_not_dialled_for_long() {
+    let (directory, input) = (tempfile::tempdir().unwrap(), lines(0..30_000));
+    let (send, url) = send(directory.path(), "--consumers 1", &input);
+    let mut recv = Process::start(&format!("recv --from {url} --index 0 --connect-timeout 1h"));
+    let mut output = BufReader::new(recv.child.stdout.take().unwrap()).lines();
+    output.next().unwrap().unwrap();
+    // Its output is full, so it takes the rest of its fetch and asks for no more.
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    drop(send);
+    let rest = std::thread::spawn(|| output.count());
+    let outcome = recv.outcome();
+    outcome.failure(&format!("resume with --offset {}", 1 + rest.join().unwrap()));
+}

@@ -17,6 +17,7 @@ const RETRY_FIRST: Duration = Duration::from_millis(10);
 const RETRY_MAX: Duration = Duration::from_millis(500);
 const HEARTBEAT_MIN: Duration = Duration::from_millis(2);
 const FRESH: Duration = Duration::from_secs(1);
+const NODE_IS_FULL: &str = "this node has as many links as it can; raise its limit";
 const PEER_IS_FULL: &str = "that node has as many links as it can; raise its limit";
 
 /// Why a link ends.
@@ -119,7 +120,11 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
             return Err(Cause::Protocol(Detail::new(versions)).into());
         }
         if inbound && token != self.settings.token {
-            event!(warn, "refused a connection with the wrong cluster token");
+            self.links.wrong_tokens = self.links.wrong_tokens.wrapping_add(1);
+            // Or strangers could fill whatever takes the warnings.
+            if self.links.wrong_tokens.is_power_of_two() {
+                event!(warn, "refused a wrong cluster token ({} so far)", self.links.wrong_tokens);
+            }
             return Err(Cause::WrongToken.into());
         }
         if !Limits::SEGMENT_SIZES.contains(&segment_size)
@@ -216,8 +221,10 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
         }
         let patience =
             if ending.permanent { Duration::ZERO } else { self.settings.connect_timeout };
+        let is_there =
+            [NODE_IS_FULL, PEER_IS_FULL].iter().any(|&it| cause == unreachable(it).cause);
         self.exchange.with(|state| {
-            state.dial_failed(peer, (began, self.now), patience, cause);
+            state.dial_failed(peer, (began, self.now), patience, (cause, is_there));
             state.mark_busy(peer);
         });
         self.retry_later(
@@ -246,7 +253,7 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
         let transport = self.transports.iter().position(|transport| transport.scheme() == scheme);
         let transport = transport.ok_or_else(|| TransportError::unknown_scheme(scheme))?;
         if !self.make_room() {
-            return Err(unreachable("this node has as many links as it can; raise its limit"));
+            return Err(unreachable(NODE_IS_FULL));
         }
         Ok((transport, self.transports[transport].connect(address)?))
     }

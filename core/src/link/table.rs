@@ -67,6 +67,7 @@ pub(crate) struct Links {
     /// Indexed like the exchange's peers.
     pub(super) contacts: Table<Contact>,
     pub(super) fetches: Fetches,
+    pub(super) wrong_tokens: u32,
     /// No timer is due before this. Activity only postpones timers, so it need not be updated.
     next_timer: Option<Instant>,
 }
@@ -85,6 +86,7 @@ impl Links {
             by_connection: Lookup::new(carver, links),
             contacts: carver.table(peer_count(links), |_| Contact::default()),
             fetches: Fetches::new(carver, fetches),
+            wrong_tokens: 0,
             next_timer: None,
         }
     }

@@ -122,6 +122,7 @@ pub struct GateOptions {
     pub(crate) floating: u32,
     pub(crate) partition_timeout: Duration,
     pub(crate) manual_acknowledgement: bool,
+    pub(crate) dial_once: bool,
     pub(crate) debloat_target: Option<Duration>,
 }
 
@@ -134,6 +135,7 @@ impl GateOptions {
             floating: 64,
             partition_timeout,
             manual_acknowledgement: false,
+            dial_once: false,
             debloat_target: None,
         }
     }
@@ -158,6 +160,12 @@ impl GateOptions {
     /// end does.
     pub const fn manual_acknowledgement(self) -> Self {
         Self { manual_acknowledgement: true, ..self }
+    }
+
+    /// For sources that are known to have started. A channel then fails as soon as its node cannot
+    /// be reached, where by default it keeps dialling for the connect timeout.
+    pub const fn dial_once(self) -> Self {
+        Self { dial_once: true, ..self }
     }
 
     /// Asks producers to fill their segments only so far that everything in flight can be read in

@@ -134,3 +134,16 @@ fn a_last_batch_with_only_a_wrong_length_is_no_torn_tail() {
     edit(&disk, FileKind::Log.of(6), |bytes| bytes[210] ^= 0x10);
     assert!(open(&disk, config(300)).is_err() && with_view(&disk, contents).is_err());
 }
+
+#[test]
+fn a_checkpoint_that_was_cut_short_loses_no_record() {
+    let sound = nine_batches();
+    for size in (0..1536).step_by(128) {
+        let disk = copy(&sound);
+        edit(&disk, FileName::CHECKPOINT, |bytes| bytes.truncate(size));
+        let mut log = open(&disk, config(1000)).unwrap();
+        append(&mut log, &sized(100, &[0], 9)).unwrap();
+        log.sync().unwrap();
+        assert_eq!((log.extent().end_offset(), damage(&disk)), (10, vec![]), "at {size}");
+    }
+}

@@ -77,7 +77,7 @@ pub(super) async fn describe_groups(call: &mut Call<'_, '_>) -> Outcome {
     let (table, mut groups) = (call.broker.offsets.table().await, lock(&call.broker.groups));
     call.response.put(since::<1>(NOT_THROTTLED)).array(names, |to, name| {
         let Ok(group) = groups.get(name) else {
-            let state = if table.partitions(name).next().is_some() { "Empty" } else { "Dead" };
+            let state = if table.has(name) { "Empty" } else { "Dead" };
             to.put((Code::None, name, state, "", "")).put((NONE, since::<3>(NO_OPERATIONS)));
             return;
         };
@@ -97,7 +97,7 @@ pub(super) async fn delete_groups(call: &mut Call<'_, '_>) -> Outcome {
     call.response.put((NOT_THROTTLED, names.len() as i32));
     for name in names {
         let has_members = lock(&broker.groups).get(name).is_ok();
-        let has_commits = broker.offsets.table().await.partitions(name).next().is_some();
+        let has_commits = broker.offsets.table().await.has(name);
         let deleted = match (has_members, has_commits) {
             (true, _) => Err(Code::NonEmptyGroup),
             (false, false) => Err(Code::GroupIdNotFound),

@@ -25,12 +25,13 @@ pub(super) async fn offset_commit(call: &mut Call<'_, '_>) -> Outcome {
             codes.push(commit.map(|commit| _ = commits.insert((topic, index), commit)));
         }
     }
-    // Checked last, so that no sync lies between this and the change.
-    let who = Identity { generation, member, instance };
-    let mut outcome = lock(&broker.groups).check_commit(group, who, Instant::now());
+    // With the table held, so that neither a rebalance nor a topic's deletion can slip in between.
+    let (table, who) = (broker.offsets.table().await, Identity { generation, member, instance });
+    let mut outcome =
+        lock(&broker.groups).check_commit((group, table.has(group)), who, Instant::now());
+    commits.retain(|&(topic, index), _| broker.topics.partition(topic, index).is_ok());
     if outcome.is_ok() {
-        let exists = |topic: &str, index| broker.topics.partition(topic, index).is_ok();
-        outcome = broker.offsets.commit(group, commits, exists).await;
+        outcome = broker.offsets.commit(table, group, commits).await;
     }
 
     let mut codes = codes.into_iter().map(|prepared| Code::of(&prepared.and(outcome)));

@@ -29,12 +29,14 @@ async fn find(
     (topic, index): (&str, i32),
     time: i64,
 ) -> Result<Option<(u64, i64)>, Code> {
+    if time < EARLIEST {
+        return Err(Code::UnsupportedVersion);
+    }
     let log = &broker.topics.partition(topic, index)?.to_read().await?.log;
     let found = match time {
         LATEST => log.extent().map(|extent| Some((extent.end_offset(), -1))),
         EARLIEST => log.extent().map(|extent| Some((extent.start_offset(), -1))),
-        ..EARLIEST => return Err(Code::UnsupportedVersion),
-        0.. => broker.decompress(|| log.find_time(time)).await,
+        _ => broker.decompress(|| log.find_time(time)).await,
     };
     found.map_err(Code::storage)
 }

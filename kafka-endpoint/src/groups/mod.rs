@@ -71,7 +71,7 @@ impl Groups {
     /// A group with no members takes commits from anyone who claims no generation.
     pub(crate) fn check_commit(
         &mut self,
-        name: &str,
+        (name, has_commits): (&str, bool),
         who: Identity<'_>,
         now: Instant,
     ) -> Result<(), Code> {
@@ -79,7 +79,8 @@ impl Groups {
             _ if name.len() > GROUP_NAME_MAX => Err(Code::InvalidGroupId),
             Ok(group) => group.check_commit(who, now),
             Err(_) if who.generation < 0 => Ok(()),
-            Err(unknown) => Err(unknown),
+            Err(_) if has_commits => Err(Code::UnknownMemberId),
+            Err(_) => Err(Code::IllegalGeneration),
         }
     }
 

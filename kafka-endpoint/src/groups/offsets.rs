@@ -53,6 +53,10 @@ impl Table {
             .map_while(move |((it, topic, index), _)| (it == group).then_some((&**topic, *index)))
     }
 
+    pub(crate) fn has(&self, group: &str) -> bool {
+        self.partitions(group).next().is_some()
+    }
+
     /// With repeats.
     pub(crate) fn groups(&self) -> impl Iterator<Item = &str> {
         self.commits.keys().map(|(group, ..)| group.as_str())
@@ -87,19 +91,18 @@ impl Offsets {
         self.table.lock().await
     }
 
-    /// Returns once they are durable. A topic is deleted before its offsets are, so `exists` keeps
-    /// a commit from outliving it.
+    /// Returns once they are durable.
     pub(crate) async fn commit(
         &self,
+        table: MutexGuard<'_, Table>,
         group: &str,
         commits: BTreeMap<(&str, i32), Commit>,
-        exists: impl Fn(&str, i32) -> bool,
     ) -> Result<(), Code> {
-        let (table, mut changes, mut growth) = (self.table().await, Vec::new(), 0);
+        let (mut changes, mut growth) = (Vec::new(), 0);
         for ((topic, index), commit) in commits {
             let key = (group.to_owned(), topic.to_owned(), index);
             let old = table.commits.get(&key);
-            if old != Some(&commit) && exists(topic, index) {
+            if old != Some(&commit) {
                 growth += size(&key, &commit).saturating_sub(old.map_or(0, |old| size(&key, old)));
                 changes.push((key, Some(commit)));
             }

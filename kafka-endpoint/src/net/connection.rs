@@ -54,7 +54,7 @@ impl Connection {
             () = self.evicted.notified() => Dismissal("it stalled while others needed room").into(),
         };
         match end {
-            End::Dismissed(_) => tracing::warn!("dropped the Kafka client at {}: {end}", self.peer),
+            End::Dismissed(_) => warn!("dropped the Kafka client at {}: {end}", self.peer),
             _ => tracing::debug!("the Kafka client at {} has gone: {end}", self.peer),
         }
     }

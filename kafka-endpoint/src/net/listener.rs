@@ -57,7 +57,7 @@ async fn accept(broker: Arc<Broker>, listener: TcpListener, advertised: Option<A
         let (local, stream, peer) = match reached {
             Ok(reached) => reached,
             Err(error) => {
-                tracing::warn!("cannot accept a Kafka client: {error}");
+                warn!("cannot accept a Kafka client: {error}");
                 let pause = if strangers.evict_oldest() { 1 } else { 100 };
                 tokio::time::sleep(Duration::from_millis(pause)).await;
                 continue;
@@ -65,9 +65,7 @@ async fn accept(broker: Arc<Broker>, listener: TcpListener, advertised: Option<A
         };
         if connections.len() >= broker.settings.connections_max {
             if !strangers.evict_oldest() {
-                tracing::warn!(
-                    "refused the Kafka client at {peer}: there are too many connections"
-                );
+                warn!("refused the Kafka client at {peer}: there are too many connections");
                 continue;
             }
             connections.join_next().await;

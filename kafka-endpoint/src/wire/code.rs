@@ -60,7 +60,7 @@ impl Code {
 
     /// The client learns only the code, so the operator is told the rest.
     pub(crate) fn storage(error: impl fmt::Display) -> Self {
-        tracing::warn!("a Kafka request failed: {error}");
+        warn!("a Kafka request failed: {error}");
         Self::KafkaStorageError
     }
 }

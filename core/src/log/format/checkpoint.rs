@@ -98,9 +98,16 @@ impl Checkpoint {
     }
 
     pub(in crate::log) fn save(&mut self, storage: &dyn Storage) -> Result<(), StorageError> {
-        if self.sequence == 0 {
-            storage.create(FileName::CHECKPOINT)?;
-            storage.write(FileName::CHECKPOINT, 0, &[Slot::new_zeroed().as_bytes(); 3])?;
+        // A file that is new or was cut short gets its missing slots, so that no write leaves a hole.
+        let file = storage.open(FileName::CHECKPOINT)?.filter(|_| self.sequence > 0);
+        let size =
+            file.map_or_else(|| storage.create(FileName::CHECKPOINT).map(|()| 0), |it| it.size())?;
+        for at in size / SLOT_BYTES..=MARK_SLOT {
+            storage.write(
+                FileName::CHECKPOINT,
+                at * SLOT_BYTES,
+                &[Slot::new_zeroed().as_bytes()],
+            )?;
         }
         (self.sequence, self.synced_size) = (self.sequence + 1, self.synced.size);
         let Segment { indexed, .. } = self.synced;

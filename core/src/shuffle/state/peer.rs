@@ -124,18 +124,20 @@ impl State {
     }
 
     /// A try that `began` then has failed. Fails the channels that have waited for `patience`.
+    /// The peer `is_there` if it was only room for a link that was missing.
     pub(crate) fn dial_failed(
         &mut self,
         id: Id<Peer>,
         (began, now): (Instant, Instant),
         patience: Duration,
-        cause: Cause,
+        (cause, is_there): (Cause, bool),
     ) {
         let mut next = self.peers[id].asking.front();
         while let Some(channel) = next {
             next = self.asking_chain.next(channel);
             let since = *self.channels[channel].remote_mut().waiting_since.get_or_insert(began);
-            if since + patience <= now || self.channels[channel].is_settled() {
+            let is_lost = !is_there && self.gates[self.channels[channel].gate].options.dial_once;
+            if is_lost || since + patience <= now || self.channels[channel].is_settled() {
                 self.lose_producer(channel, cause);
             }
         }

@@ -39,6 +39,8 @@ impl fmt::Display for Origin {
 pub(crate) struct Feed {
     pub(super) origin: Origin,
     answer: Answer,
+    /// If so, a node that cannot be reached for the next fetch is lost, and not still starting.
+    was_answered: bool,
     buffer: Vec<u8>,
 }
 
@@ -51,7 +53,7 @@ enum Answer {
 
 impl Feed {
     pub(crate) fn new(origin: Origin) -> Self {
-        Self { origin, answer: Answer::None, buffer: Vec::new() }
+        Self { origin, answer: Answer::None, was_answered: false, buffer: Vec::new() }
     }
 
     /// Drops the answer, or the fetch that waits for one.
@@ -70,8 +72,10 @@ impl Feed {
             Origin::Served { node, log } => node.catalog().poll_plan(cx, log, request),
             Origin::Remote { node, url, log } => {
                 if let Answer::None = self.answer {
-                    let fetch = node.exchange().fetch(url, log, request, GateOptions::new())?;
-                    self.answer = Answer::Remote(fetch);
+                    let patient = GateOptions::new();
+                    let options = if self.was_answered { patient.dial_once() } else { patient };
+                    self.answer =
+                        Answer::Remote(node.exchange().fetch(url, log, request, options)?);
                 }
                 ready!(self.poll_piece(cx))?;
                 let Answer::Remote(fetch) = &self.answer else { unreachable!("a fetch is open") };
@@ -98,8 +102,9 @@ impl Feed {
                 }
             }
             Answer::Remote(fetch) => {
-                ready!(fetch.poll_advance(cx))
-                    .map_err(|cause| Error::of_fetch(&self.origin, cause))?;
+                let advanced = ready!(fetch.poll_advance(cx));
+                self.was_answered = advanced.is_ok();
+                advanced.map_err(|cause| Error::of_fetch(&self.origin, cause))?;
             }
             _ => {}
         }

@@ -1,0 +1,38 @@
+//! Committed offsets across restarts.
+
+use kafka_protocol::messages::DeleteGroupsRequest;
+use penstock::log::{Durability, Log, ReadOnlyLog};
+
+use crate::support::*;
+
+#[test]
+fn the_log_of_commits_stays_short_and_keeps_the_quiet_groups() {
+    let mut server = Server::new();
+    let mut client = server.client_of_t();
+    assert_eq!(client.call(4, &create("wide", 50)).topics[0].error_code, 0);
+    assert_eq!((client.commit(&commit("quiet", 7)), client.commit(&commit("deleted", 8))), (0, 0));
+    client.call(1, &DeleteGroupsRequest::default().with_groups_names(vec![text("deleted")]));
+    for offset in 0..300 {
+        let mut request = commit("busy", offset);
+        let mut wide = request.topics[0].clone().with_name(text("wide"));
+        wide.partitions =
+            (0..50).map(|it| wide.partitions[0].clone().with_partition_index(it)).collect();
+        request.topics.push(wide);
+        assert_eq!(client.commit(&request), 0);
+    }
+    let mut client = server.restart();
+    assert_eq!(["quiet", "deleted", "busy"].map(|it| client.committed(it)), [7, -1, 299]);
+    let log = ReadOnlyLog::open(server.root.path().join("__penstock_offsets-0")).unwrap();
+    assert!(log.extent().unwrap().start_offset() > 10_000);
+}
+
+#[test]
+fn a_commit_makes_the_records_below_it_durable() {
+    let server = Server::new();
+    let log =
+        Log::builder(Durability::OperatingSystem).open(server.root.path().join("t-0")).unwrap();
+    server.endpoint.serve("t", [log.clone()]).unwrap();
+    let mut client = server.client();
+    assert_eq!((client.produce("t", batch(b"one", None)), log.durable_offset()), (Ok(0), 0));
+    assert_eq!((client.commit(&commit("g", 1)), log.durable_offset()), (0, 1));
+}

@@ -1,0 +1,11 @@
+//! The endpoint on loopback. Requests are written, and responses read, by the `kafka-protocol` crate.
+//! `verification/kafka` has the real clients.
+
+mod commits;
+mod embedding;
+mod groups;
+mod idempotence;
+mod limits;
+mod support;
+mod topics;
+mod versions;

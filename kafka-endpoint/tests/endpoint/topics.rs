@@ -1,0 +1,76 @@
+//! Making, finding and deleting topics.
+
+use std::fs;
+
+use kafka_protocol::messages::create_topics_request::CreatableTopicConfig;
+use penstock_kafka::Endpoint;
+
+use crate::support::*;
+
+#[test]
+fn no_name_reaches_outside_the_root_or_the_offsets() {
+    let mut server = Server::new();
+    let (outer, long) = (server.root.path().to_owned(), "x".repeat(250));
+    fs::create_dir(outer.join("victim-0")).unwrap();
+    server.endpoint = Endpoint::builder(outer.join("root")).open().unwrap();
+    server.address = server.endpoint.listen("127.0.0.1:0").unwrap();
+    let (mut client, absolute) = (server.client(), outer.join("victim"));
+    for name in [
+        "../victim",
+        absolute.to_str().unwrap(),
+        "",
+        ".",
+        "..",
+        "a\0",
+        "é",
+        &long,
+        "__penstock_offsets",
+    ] {
+        assert_eq!(client.partitions(name), Err(17), "{name}");
+        assert_eq!(client.call(4, &create(name, 1)).topics[0].error_code, 17);
+        assert_eq!(client.produce(name, batch(b"", None)), Err(3));
+        assert_eq!((client.fetch(name, 0), client.delete(name)), (Err(3), 3));
+    }
+    let count = |name| fs::read_dir(outer.join(name)).unwrap().count();
+    assert_eq!((count("victim-0"), count("root")), (0, 1));
+    assert_eq!(client.partitions(&long[1..]), Ok(1));
+    assert_eq!(client.delete(&long[1..]), 0);
+}
+
+#[test]
+fn a_deleted_topic_takes_its_records_commits_and_waiting_fetches_with_it() {
+    let mut server = Server::new();
+    let (mut client, mut waiting) = (server.client_of_t(), server.client());
+    client.produce("t", batch(b"old", None)).unwrap();
+    assert_eq!(client.commit(&commit("g", 1)), 0);
+    waiting.send(11, &fetch("t", 1, 500_000));
+    assert_eq!(client.delete("t"), 0);
+    assert_eq!(values(&waiting.receive(11)), Err(3));
+    assert_eq!(fs::read_dir(&server.root).unwrap().count(), 1);
+    let mut client = server.restart();
+    assert_eq!(
+        (client.partitions("t"), client.fetch("t", 0), client.committed("g")),
+        (Ok(1), Ok(vec![]), -1)
+    );
+}
+
+#[test]
+fn creation_can_be_limited_tried_and_turned_off() {
+    let mut server = Server::with(|it| it.auto_create(false).partitions_max(4));
+    let mut client = server.client();
+    let mut compacted = create("t", 1);
+    let setting = CreatableTopicConfig::default().with_name(text("cleanup.policy"));
+    compacted.topics[0].configs.push(setting.with_value(Some(text("compact"))));
+    for (request, code) in [
+        (create("t", 5), 44),
+        (create("t", i32::MAX), 44),
+        (compacted, 40),
+        (create("t", 4).with_validate_only(true), 0),
+    ] {
+        assert_eq!(client.call(4, &request).topics[0].error_code, code);
+        assert_eq!(client.partitions("t"), Err(3));
+    }
+    assert_eq!(client.call(4, &create("t", 3)).topics[0].error_code, 0);
+    assert_eq!(client.call(4, &create("u", 2)).topics[0].error_code, 44);
+    assert_eq!(server.restart().partitions("t"), Ok(3));
+}

@@ -1,0 +1,170 @@
+//! Every version that is advertised has the fields that the oracle expects.
+
+use std::io::Write;
+
+use kafka_protocol::messages::*;
+
+use crate::support::*;
+
+#[test]
+fn every_advertised_version_is_served() {
+    let server = Server::new();
+    let mut client = server.client_of_t();
+    client.produce("t", batch(b"first", None)).unwrap();
+    let advertised = client.call(3, &ApiVersionsRequest::default()).api_keys;
+    for api in &advertised {
+        for version in api.min_version..=api.max_version {
+            println!("request {}, version {version}", api.api_key);
+            check(&mut client, ApiKey::try_from(api.api_key).unwrap(), version, &server);
+        }
+    }
+    assert_eq!(advertised.len(), 18);
+}
+
+fn check(client: &mut Client, api: ApiKey, version: i16, server: &Server) {
+    let name = &format!("{api:?}{version}");
+    let joined = client.call(5, &join(name, "", &["range"]));
+    match api {
+        ApiKey::Produce if version < 3 => {}
+        ApiKey::Produce => {
+            let response = client.call(version, &produce("t", batch(b"more", None)));
+            assert_eq!(
+                response.responses[0].partition_responses[0].base_offset,
+                i64::from(version) - 2
+            );
+        }
+        ApiKey::Fetch => {
+            assert_eq!(values(&client.call(version, &fetch("t", 0, 0))).unwrap()[0], b"first")
+        }
+        ApiKey::ListOffsets => {
+            use list_offsets_request::*;
+            let partitions = vec![ListOffsetsPartition::default().with_timestamp(-1)];
+            let topic =
+                ListOffsetsTopic::default().with_name(text("t")).with_partitions(partitions);
+            let response =
+                client.call(version, &ListOffsetsRequest::default().with_topics(vec![topic]));
+            assert_eq!(response.topics[0].partitions[0].offset, 7);
+        }
+        ApiKey::Metadata => {
+            let all = MetadataRequest::default().with_topics((version == 0).then(Vec::new));
+            let response = client.call(version, &all);
+            assert_eq!(response.brokers[0].port, i32::from(server.address.port()));
+            assert_eq!(response.topics.len(), 1);
+            assert_eq!(response.topics[0].partitions[0].leader_id, response.brokers[0].node_id);
+        }
+        ApiKey::OffsetCommit => {
+            let response = client.call(version, &commit("g", version.into()));
+            assert_eq!(
+                (response.topics[0].partitions[0].error_code, client.committed("g")),
+                (0, version.into())
+            );
+        }
+        ApiKey::OffsetFetch => {
+            assert_eq!(
+                client.call(version, &committed("g")).topics[0].partitions[0].committed_offset,
+                7
+            );
+        }
+        ApiKey::FindCoordinator => {
+            assert_eq!(
+                &*client.call(version, &FindCoordinatorRequest::default()).host,
+                "127.0.0.1"
+            );
+        }
+        ApiKey::JoinGroup => {
+            let again = client.call(version, &join(name, &joined.member_id, &["range"]));
+            assert_eq!((again.generation_id, &again.members[0].metadata[..]), (2, &b"wish"[..]));
+        }
+        ApiKey::Heartbeat => {
+            assert_eq!(client.call(version, &heartbeat(name, &joined)).error_code, 0)
+        }
+        ApiKey::LeaveGroup => {
+            let mut request = LeaveGroupRequest::default().with_group_id(text(name));
+            match (version, joined.member_id.clone()) {
+                (..3, id) => request.member_id = id,
+                (_, id) => request
+                    .members
+                    .push(leave_group_request::MemberIdentity::default().with_member_id(id)),
+            }
+            assert_eq!(client.call(version, &request).error_code, 0);
+            assert_eq!(client.call(3, &heartbeat(name, &joined)).error_code, 25);
+        }
+        ApiKey::SyncGroup => {
+            assert_eq!(
+                client.call(version, &sync(name, &joined)).assignment,
+                joined.member_id.as_bytes()
+            );
+        }
+        ApiKey::DescribeGroups => {
+            let request = DescribeGroupsRequest::default().with_groups(vec![text(name), text("g")]);
+            let groups = client.call(version, &request).groups;
+            assert_eq!(
+                (&groups[0].members[0].member_id, &*groups[1].group_state),
+                (&joined.member_id, "Empty")
+            );
+        }
+        ApiKey::ListGroups => {
+            let groups = client.call(version, &ListGroupsRequest::default()).groups;
+            assert!(
+                [name, "g"]
+                    .iter()
+                    .all(|name| groups.iter().any(|it| it.group_id.as_str() == *name))
+            );
+        }
+        ApiKey::ApiVersions => {
+            assert_eq!(client.call(version, &ApiVersionsRequest::default()).api_keys.len(), 18)
+        }
+        ApiKey::CreateTopics => {
+            assert_eq!(client.call(version, &create(name, 2)).topics[0].error_code, 0);
+            assert_eq!(client.partitions(name), Ok(2));
+        }
+        ApiKey::DeleteTopics => {
+            client.partitions(name).unwrap();
+            assert_eq!(client.call(version, &delete(name)).responses[0].error_code, 0);
+        }
+        ApiKey::InitProducerId => {
+            let request = InitProducerIdRequest::default().with_transactional_id(None);
+            let [one, other] = [(); 2].map(|()| client.call(version, &request).producer_id.0);
+            assert!(one >= 0 && other >= 0 && one != other);
+        }
+        ApiKey::DeleteGroups => {
+            let request =
+                DeleteGroupsRequest::default().with_groups_names(vec![text(name), text("none")]);
+            let results = client.call(version, &request).results;
+            assert_eq!((results[0].error_code, results[1].error_code), (68, 69));
+        }
+        _ => panic!("nothing checks this request"),
+    }
+}
+
+#[test]
+fn a_later_api_versions_is_answered_in_the_first_form() {
+    let server = Server::new();
+    let (mut client, mut request) = (server.client(), framed(3, &ApiVersionsRequest::default()));
+    request[7] = 99;
+    client.0.write_all(&request).unwrap();
+    let response: ApiVersionsResponse = client.receive(0);
+    assert_eq!((response.error_code, response.api_keys.len()), (35, 18));
+}
+
+#[test]
+fn produce_0_is_advertised_only_to_be_refused() {
+    let server = Server::new();
+    let (mut client, mut request) = (server.client_of_t(), framed(3, &produce("t", Vec::new())));
+    let _the_transactional_id = request.drain(14..16).count();
+    (request[3], request[7]) = (request[3] - 2, 0);
+    client.0.write_all(&request).unwrap();
+    let mut response = [0; 33];
+    std::io::Read::read_exact(&mut client.0, &mut response).unwrap();
+    assert_eq!((response[3], response[24]), (29, 35));
+}
+
+#[test]
+fn with_acks_0_success_is_silent_and_failure_closes_the_connection() {
+    let server = Server::new();
+    let mut client = server.client_of_t();
+    client.send(8, &produce("t", batch(b"one", None)).with_acks(0));
+    assert_eq!(client.fetch("t", 0).unwrap(), [b"one"]);
+    client.send(8, &produce("absent", batch(b"two", None)).with_acks(0));
+    client.assert_is_dismissed();
+}

@@ -82,34 +82,52 @@ pub fn seeds() -> Vec<Vec<u8>> {
     batch.push(&NewRecord::new(b"value").key(b"key").timestamp(1)).expect("room");
     let batch = batch.finish().expect("a batch").bytes().to_vec();
     let (topic, group, null, empty) = (text("t"), text("g"), be![-1i16], text(""));
-    let partition = [&be![1][..], &topic, &be![1, 0]].concat();
-    let member = [&group[..], &be![-1], &empty, &null].concat();
+    let partition = [&be![1i32][..], &topic, &be![1i32, 0i32]].concat();
+    let member = [&group[..], &be![-1i32], &empty, &null].concat();
     let requests: [(i16, i16, &[&[u8]]); 18] = [
         (18, 3, &[]),
-        (19, 4, &[&be![1], &topic, &be![1, 1i16, 0, 0, 0, 0i8]]),
-        (3, 8, &[&be![1], &topic, &[1, 0, 0]]),
-        (22, 1, &[&null, &be![0]]),
-        (0, 8, &[&null, &be![1i16, 0], &partition, &be![batch.len() as i32], &batch]),
+        (19, 4, &[&be![1i32], &topic, &be![1i32, 1i16, 0i32, 0i32, 0i32, 0i8]]),
+        (3, 8, &[&be![1i32], &topic, &[1, 0, 0]]),
+        (22, 1, &[&null, &be![0i32]]),
+        (0, 8, &[&null, &be![1i16, 0i32], &partition, &be![batch.len() as i32], &batch]),
         (
             1,
             11,
-            &[&be![-1, 0, 1, 1000, 0i8, 0, -1], &partition, &be![-1, 0i64, -1i64, 1000, 0], &empty],
+            &[
+                &be![-1i32, 0i32, 1i32, 1000i32, 0i8, 0i32, -1i32],
+                &partition,
+                &be![-1i32, 0i64, -1i64, 1000i32, 0i32],
+                &empty,
+            ],
         ),
-        (2, 5, &[&be![-1, 0i8], &partition, &be![-1, 1i64]]),
+        (2, 5, &[&be![-1i32, 0i8], &partition, &be![-1i32, 1i64]]),
         (10, 2, &[&group, &[0]]),
-        (8, 7, &[&member, &partition, &be![1i64, -1], &empty]),
+        (8, 7, &[&member, &partition, &be![1i64, -1i32], &empty]),
         (9, 5, &[&group, &partition]),
-        (11, 5, &[&text("h"), &be![6000, 0], &empty, &text("i"), &topic, &be![1], &topic, &be![0]]),
-        (14, 3, &[&member, &be![1], &empty, &be![0]]),
+        (
+            11,
+            5,
+            &[
+                &text("h"),
+                &be![6000i32, 0i32],
+                &empty,
+                &text("i"),
+                &topic,
+                &be![1i32],
+                &topic,
+                &be![0i32],
+            ],
+        ),
+        (14, 3, &[&member, &be![1i32], &empty, &be![0i32]]),
         (12, 3, &[&member]),
-        (15, 4, &[&be![1], &text("h"), &[0]]),
+        (15, 4, &[&be![1i32], &text("h"), &[0]]),
         (16, 2, &[]),
-        (13, 3, &[&text("h"), &be![1], &empty, &text("i")]),
-        (42, 1, &[&be![1], &group]),
-        (20, 3, &[&be![1], &topic, &be![0]]),
+        (13, 3, &[&text("h"), &be![1i32], &empty, &text("i")]),
+        (42, 1, &[&be![1i32], &group]),
+        (20, 3, &[&be![1i32], &topic, &be![0i32]]),
     ];
     let frame = |(key, version, body): (i16, i16, &[&[u8]])| {
-        let request = [be![key, version, 1, -1i16], body.concat()].concat();
+        let request = [be![key, version, 1i32, -1i16], body.concat()].concat();
         [be![request.len() as u16], request].concat()
     };
     let each = requests.map(frame);

@@ -4,6 +4,7 @@ import subprocess
 import threading
 
 from broker import java
+
 from harness import Case, Process, command, free_port
 
 
@@ -41,7 +42,9 @@ class EndpointCase(Case):
             return Lines(self.spawn(words, stdin=pipe, stdout=pipe, stderr=complaints))
 
     def finish(self, client: Lines) -> Lines:
-        self.assertEqual(client.process.wait(120), 0, (self.scratch / "complaints").read_text()[-4000:])
+        self.assertEqual(
+            client.process.wait(120), 0, (self.scratch / "complaints").read_text()[-4000:]
+        )
         client.reader.join()
         return client
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from broker import Broker, run_java
 from confluent_kafka import Consumer, KafkaException, Producer
 from endpoint import EndpointCase
+
 from harness import command, eventually, penstock
 
 CODECS = ("none", "gzip", "snappy", "lz4", "zstd")

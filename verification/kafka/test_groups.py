@@ -4,6 +4,7 @@ import json
 import time
 
 from endpoint import EndpointCase, Lines
+
 from harness import decoded, eventually, records
 
 PARTITIONS = 4
@@ -41,7 +42,7 @@ class Groups(EndpointCase):
         self.assertEqual(sorted(values(one + other)), list(range(2000)))
 
     def test_a_killed_server_stores_each_record_once_and_keeps_its_commits(self) -> None:
-        # Syncing before each answer makes it likely that a kill finds a batch stored and unanswered.
+        # With a sync before each answer, a kill is likely to find a batch stored and unanswered.
         options, count = ("--partitions", PARTITIONS, "--sync", "always"), 100_000
         server = self.serve(*options)
         first = self.java_client("subscribe", "t", 0, *MEMBER)

@@ -11,6 +11,7 @@ from pathlib import Path
 from broker import run_java
 from confluent_kafka import Consumer, TopicPartition
 from endpoint import EndpointCase
+
 from harness import Process, command, peak_resident, traced
 
 TOOLS = "org.apache.kafka.tools"
@@ -30,7 +31,9 @@ class Load(EndpointCase):
         self.addCleanup(os.kill, traced(self.listening([*strace, *serve])[0].pid), signal.SIGKILL)
         words = "--topic t --num-records 200000 --record-size 100 --throughput -1"
         words += f" --producer-props bootstrap.servers={self.address}"
-        self.assertIn("200000 records sent", run_java(f"{TOOLS}.ProducerPerformance", *words.split())[0])
+        self.assertIn(
+            "200000 records sent", run_java(f"{TOOLS}.ProducerPerformance", *words.split())[0]
+        )
         words = f"--topic t --messages 200000 --bootstrap-server {self.address}"
         report = run_java(f"{TOOLS}.ConsumerPerformance", *words.split())[0]
         self.assertEqual(report.splitlines()[-1].split(", ")[4], "200000")

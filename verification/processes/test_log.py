@@ -6,7 +6,6 @@ import re
 import signal
 import struct
 import subprocess
-from pathlib import Path
 
 from harness import Case, command, eventually, penstock, traced
 
@@ -119,7 +118,7 @@ class Log(Case):
             assert tracer.stdin
             tracer.stdin.write(b"one\n")
             segment = self.scratch / name / f"{0:020}.log"
-            eventually(lambda it=segment: it.exists() and it.stat().st_size)  # type: ignore[misc]
+            eventually(lambda it=segment: it.exists() and it.stat().st_size)
             os.kill(traced(tracer.pid), signal.SIGTERM)
             self.assertEqual(tracer.wait(10), -signal.SIGTERM)
             after = trace.read_text().split("SIGTERM", 1)[1]

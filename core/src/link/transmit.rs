@@ -37,7 +37,12 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
         let (now, closing) = (self.now, self.closing);
         let retired = self.exchange.with(|state| {
             if closing {
-                state.dial_failed(peer, (now, now), core::time::Duration::ZERO, Cause::NodeClosed);
+                state.dial_failed(
+                    peer,
+                    (now, now),
+                    core::time::Duration::ZERO,
+                    (Cause::NodeClosed, false),
+                );
             }
             state.retire_peer(peer)
         });

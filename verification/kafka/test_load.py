@@ -16,6 +16,7 @@ from harness import Process, command, peak_resident, traced
 
 TOOLS = "org.apache.kafka.tools"
 IDLE = 1000
+WAIT = os.environ.get("PENSTOCK_FETCH_WAIT_MS", "500")
 
 
 def processor_seconds(process: Process) -> float:
@@ -47,7 +48,7 @@ class Load(EndpointCase):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
         server = self.serve()
         self.kcat("-P", "-t", "t", stdin="first\n")
-        settings = {"bootstrap.servers": self.address}
+        settings = {"bootstrap.servers": self.address, "fetch.wait.max.ms": WAIT}
         consumers = [Consumer({**settings, "group.id": f"g{it}"}) for it in range(IDLE)]
         try:
             for consumer in consumers:

@@ -56,6 +56,8 @@ fn main() -> ExitCode {
         .with_max_level(level)
         .with_writer(io::stderr)
         .with_target(false)
+        // Or a warning that cannot be written would be a panic.
+        .log_internal_errors(false)
         .init();
     // Each consumer takes a file or a socket. If this fails, running out of them is reported.
     let files = getrlimit(Resource::Nofile);

@@ -1,15 +1,17 @@
 """Three stock clients, with default settings, against the endpoint."""
 
+import resource
 import subprocess
 from pathlib import Path
 
 from broker import Broker, run_java
-from confluent_kafka import Consumer, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from endpoint import EndpointCase
 
 from harness import command, eventually, penstock
 
 CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
+TOPICS = "org.apache.kafka.tools.TopicCommand"
 COUNT = 300
 RECORDS = [(f"k{number}", f"{number}-" * 100) for number in range(COUNT)]
 LINES = [f"0 {offset} {key} {value} h=1,h=2" for offset, (key, value) in enumerate(RECORDS)]
@@ -75,6 +77,22 @@ class Clients(EndpointCase):
         self.assertGreater(len(ours), 1800)
         differences = [pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1]]
         self.assertEqual(len(differences), 0, "\n".join(map(str, differences[:40])))
+
+    def test_a_server_whose_disk_refused_everything_goes_on_afterwards(self) -> None:
+        server = self.serve("--sync", "always")
+        settings = {"bootstrap.servers": self.address}
+        producer = Producer({**settings, "enable.idempotence": True})
+        consumer = Consumer({**settings, "group.id": "g"})
+        self.addCleanup(consumer.close)
+        for number, size in enumerate([-1, 0, -1, 500, -1]):
+            resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (size, -1))
+            producer.produce("t", b"%d" % number)
+            self.assertEqual(producer.flush(30 if size < 0 else 1), int(size >= 0))
+            consumer.commit(offsets=[TopicPartition("t", 0, number)], asynchronous=size >= 0)
+        self.assertEqual(self.kcat("-C", "-e", "-t", "t"), list("01234"))
+        self.assertEqual(consumer.committed([TopicPartition("t", 0)], 30)[0].offset, 4)
+        described = run_java(TOPICS, "--bootstrap-server", self.address, "--describe")[0]
+        self.assertIn("PartitionCount: 1", described)
 
     def test_a_transactional_producer_is_told_at_once(self) -> None:
         self.serve()

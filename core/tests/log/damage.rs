@@ -147,3 +147,21 @@ fn a_checkpoint_that_was_cut_short_loses_no_record() {
         assert_eq!((log.extent().end_offset(), damage(&disk)), (10, vec![]), "at {size}");
     }
 }
+
+#[test]
+fn no_changed_byte_of_an_offset_index_makes_a_fetch_skip_a_batch() {
+    let (sound, mut settings) = (Disk::new(), config(1000));
+    settings.index_interval = 150;
+    let mut log = open(&sound, settings).unwrap();
+    (0..8).for_each(|filler| _ = append(&mut log, &sized(100, &[0], filler)).unwrap());
+    log.close().unwrap();
+    for (at, byte) in (0..24).flat_map(|at| [0, 1, 5, 200].map(|byte| (at, byte))) {
+        let disk = copy(&sound);
+        edit(&disk, FileKind::OffsetIndex.of(0), |bytes| bytes[at] = byte);
+        let extent = Extent::discover(&disk, &mut [0; 128]).unwrap();
+        for offset in 0..8 {
+            let plan = View::new(&disk, &extent).plan(&FetchRequest::new(Start::Offset(offset)));
+            assert_eq!(plan.unwrap().info.segment_position, 100 * offset, "{byte} at {at}");
+        }
+    }
+}

@@ -64,6 +64,21 @@ pub(super) async fn delete_topics(call: &mut Call<'_, '_>) -> Outcome {
     Ok(())
 }
 
+/// Nothing has settings of its own, but Kafka's tools cannot describe a topic without asking.
+pub(super) fn describe_configs(call: &mut Call<'_, '_>) -> Outcome {
+    const TOPIC: i8 = 2;
+    let resources: Vec<(i8, &str, Option<Vec<&str>>)> = call.get()?;
+    call.response.put(NOT_THROTTLED).array(resources, |to, (kind, name, _keys)| {
+        let code = if kind == TOPIC {
+            Code::of(&call.broker.topics.partition(name, 0))
+        } else {
+            Code::None
+        };
+        to.put((code, None::<&str>, kind, name, NONE));
+    });
+    Ok(())
+}
+
 pub(super) async fn list_groups(call: &mut Call<'_, '_>) -> Outcome {
     let (table, groups) = (call.broker.offsets.table().await, lock(&call.broker.groups));
     let mut all: BTreeMap<_, _> = table.groups().map(|name| (name, "")).collect();

@@ -52,8 +52,8 @@ async fn prepare(
     if metadata.len() > METADATA_MAX {
         return Err(Code::OffsetMetadataTooLarge);
     }
-    let synced = partition.to_read().await.and_then(|opened| opened.sync_to(offset.max(0) as u64));
-    synced.or(Err(Code::CoordinatorNotAvailable))?;
+    let synced = async { partition.to_read().await?.sync_to(offset.max(0) as u64).await };
+    synced.await.or(Err(Code::CoordinatorNotAvailable))?;
     Ok(Commit { offset, metadata: metadata.to_owned() })
 }
 

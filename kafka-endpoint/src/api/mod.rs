@@ -102,6 +102,7 @@ pub(crate) async fn answer(
         Api::CreateTopics => Box::pin(admin::create_topics(&mut call)).await,
         Api::DeleteTopics => Box::pin(admin::delete_topics(&mut call)).await,
         Api::InitProducerId => produce::init_producer_id(&mut call),
+        Api::DescribeConfigs => admin::describe_configs(&mut call),
         Api::DeleteGroups => Box::pin(admin::delete_groups(&mut call)).await,
     }?;
     call.response.finish().map(Some)

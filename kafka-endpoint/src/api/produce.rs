@@ -58,7 +58,7 @@ async fn store(
     (topic, index): (&str, i32),
     records: Option<&[u8]>,
 ) -> Result<(i64, i64), Refusal> {
-    let opened = broker.topics.partition(topic, index)?.to_write().await?;
+    let partition = broker.topics.partition(topic, index)?;
     let mut batch = parse(records.unwrap_or_default(), version, broker.settings.batch_size_max)?;
     let latest = match batch.header().compression() {
         Compression::None => batch.check_records(&mut NoCodecs),
@@ -69,8 +69,8 @@ async fn store(
     if latest.map_err(refusal)? > horizon.as_millis() as i64 {
         return Err(Code::InvalidTimestamp.because("a timestamp is more than an hour ahead"));
     }
-    let offset = opened.append(&batch).await?;
-    Ok((offset as i64, opened.log.extent().map_or(-1, |extent| extent.start_offset() as i64)))
+    let (offset, log_start) = partition.append(&batch).await?;
+    Ok((offset as i64, log_start as i64))
 }
 
 /// Checks all but the records, in the order in which a broker does.

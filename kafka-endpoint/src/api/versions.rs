@@ -24,12 +24,13 @@ pub(super) enum Api {
     CreateTopics = 19,
     DeleteTopics = 20,
     InitProducerId = 22,
+    DescribeConfigs = 32,
     DeleteGroups = 42,
 }
 
 /// Each range ends where tagged fields begin. librdkafka before 2.11.1 silently stops compressing
 /// unless Produce and FindCoordinator start at 0, so Produce does, and refuses what is below 3.
-const SERVED: [(Api, i16, i16); 18] = [
+const SERVED: [(Api, i16, i16); 19] = [
     (Api::Produce, 0, 8),
     (Api::Fetch, 4, 11),
     (Api::ListOffsets, 1, 5),
@@ -47,6 +48,7 @@ const SERVED: [(Api, i16, i16); 18] = [
     (Api::CreateTopics, 2, 4),
     (Api::DeleteTopics, 1, 3),
     (Api::InitProducerId, 0, 1),
+    (Api::DescribeConfigs, 1, 3),
     (Api::DeleteGroups, 0, 1),
 ];
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use penstock::batch::NewRecord;
 use penstock::log::{self, Durability, Log, ReadOptions};
@@ -27,12 +28,13 @@ pub(crate) struct Commit {
 }
 
 pub(crate) struct Offsets {
-    log: Log,
     table: Mutex<Table>,
+    /// The log may have stopped, and may not have all that the table has.
+    has_failed: AtomicBool,
 }
 
-#[derive(Default)]
 pub(crate) struct Table {
+    log: Log,
     commits: BTreeMap<Key, Commit>,
     bytes: usize,
 }
@@ -42,6 +44,18 @@ fn size((group, topic, _): &Key, commit: &Commit) -> usize {
 }
 
 impl Table {
+    fn load(path: &Path) -> Result<Self, Error> {
+        let log = Log::builder(Durability::OperatingSystem).segment_bytes(4 << 20).open(path)?;
+        let mut reader = log.reader(ReadOptions::new());
+        let mut this = Self { log, commits: BTreeMap::new(), bytes: 0 };
+        while let Some(record) = reader.next_record()? {
+            let change = decode(record.key.unwrap_or_default(), record.value);
+            let (key, commit) = change.or(Err(Error::UnknownOffsets))?;
+            this.set(key, commit);
+        }
+        Ok(this)
+    }
+
     pub(crate) fn get(&self, group: &str, topic: &str, partition: i32) -> Option<&Commit> {
         self.commits.get(&(group.to_owned(), topic.to_owned(), partition))
     }
@@ -69,6 +83,35 @@ impl Table {
             self.commits.insert(key, commit);
         }
     }
+
+    /// Returns the log's end.
+    fn compact_if_due(&self) -> Result<u64, log::Error> {
+        let extent = self.log.extent()?;
+        let end = extent.end_offset();
+        if end - extent.start_offset() > 2 * self.commits.len() as u64 + SLACK {
+            block_in_place(|| {
+                let mut rest = self.commits.iter().map(|(key, commit)| (key, Some(commit)));
+                while rest.len() > 0 {
+                    self.append(rest.by_ref().take(RECORDS_PER_BATCH))?;
+                }
+                self.log.sync().and_then(|()| self.log.delete_before(end))
+            })?;
+        }
+        Ok(end)
+    }
+
+    fn append<'a>(
+        &self,
+        changes: impl Iterator<Item = (&'a Key, Option<&'a Commit>)>,
+    ) -> Result<(), log::Error> {
+        let changes: Vec<_> = changes.map(|(key, commit)| encode(key, commit)).collect();
+        let records = changes.iter().map(|(key, value)| {
+            let mut record = NewRecord::default().key(key);
+            record.value = value.as_deref();
+            record
+        });
+        self.log.append(&records.collect::<Vec<_>>()).map(drop)
+    }
 }
 
 impl Offsets {
@@ -76,19 +119,23 @@ impl Offsets {
     pub(crate) const TOPIC: &str = "__penstock_offsets";
 
     pub(crate) fn open(root: &Path) -> Result<Self, Error> {
-        let settings = Log::builder(Durability::OperatingSystem).segment_bytes(4 << 20);
-        let log = settings.open(root.join(format!("{}-0", Self::TOPIC)))?;
-        let (mut reader, mut table) = (log.reader(ReadOptions::new()), Table::default());
-        while let Some(record) = reader.next_record()? {
-            let change = decode(record.key.unwrap_or_default(), record.value);
-            let (key, commit) = change.or(Err(Error::UnknownOffsets))?;
-            table.set(key, commit);
-        }
-        Ok(Self { log, table: Mutex::new(table) })
+        let table = Table::load(&root.join(format!("{}-0", Self::TOPIC)))?;
+        Ok(Self { table: Mutex::new(table), has_failed: false.into() })
     }
 
     pub(crate) async fn table(&self) -> MutexGuard<'_, Table> {
-        self.table.lock().await
+        let mut table = self.table.lock().await;
+        if self.has_failed.swap(false, Ordering::Relaxed) {
+            let reopened = block_in_place(|| {
+                let _it_has_failed_already = table.log.close();
+                Table::load(table.log.path())
+            });
+            match reopened {
+                Ok(reopened) => *table = reopened,
+                Err(error) => _ = self.fail(error),
+            }
+        }
+        table
     }
 
     /// Returns once they are durable.
@@ -121,8 +168,9 @@ impl Offsets {
         self.change(table, changes).await
     }
 
+    /// No request may be running.
     pub(crate) fn close(&self) -> Result<(), log::Error> {
-        self.log.close()
+        self.table.try_lock().map_or(Ok(()), |table| table.log.close())
     }
 
     async fn change(
@@ -131,47 +179,22 @@ impl Offsets {
         changes: Vec<(Key, Option<Commit>)>,
     ) -> Result<(), Code> {
         let written = changes.chunks(RECORDS_PER_BATCH).try_for_each(|changes| {
-            self.append(changes.iter().map(|(key, commit)| (key, commit.as_ref())))?;
+            table.append(changes.iter().map(|(key, commit)| (key, commit.as_ref())))?;
             changes.iter().cloned().for_each(|(key, commit)| table.set(key, commit));
             Ok(())
         });
-        let end = written.and_then(|()| self.compact_if_due(&table));
-        drop(table);
+        let end =
+            written.and_then(|()| table.compact_if_due()).map_err(|error| self.fail(error))?;
+        let log = table.log.clone();
         // Whoever commits meanwhile shares the sync.
-        let durable = async { self.log.wait_durable_async(end?).await }.await;
-        durable.map_err(|error| {
-            Code::storage(error);
-            Code::CoordinatorNotAvailable
-        })
+        drop(table);
+        log.wait_durable_async(end).await.map_err(|error| self.fail(error))
     }
 
-    /// Returns the log's end.
-    fn compact_if_due(&self, table: &Table) -> Result<u64, log::Error> {
-        let extent = self.log.extent()?;
-        let end = extent.end_offset();
-        if end - extent.start_offset() > 2 * table.commits.len() as u64 + SLACK {
-            block_in_place(|| {
-                let mut rest = table.commits.iter().map(|(key, commit)| (key, Some(commit)));
-                while rest.len() > 0 {
-                    self.append(rest.by_ref().take(RECORDS_PER_BATCH))?;
-                }
-                self.log.sync().and_then(|()| self.log.delete_before(end))
-            })?;
-        }
-        Ok(end)
-    }
-
-    fn append<'a>(
-        &self,
-        changes: impl Iterator<Item = (&'a Key, Option<&'a Commit>)>,
-    ) -> Result<(), log::Error> {
-        let changes: Vec<_> = changes.map(|(key, commit)| encode(key, commit)).collect();
-        let records = changes.iter().map(|(key, value)| {
-            let mut record = NewRecord::default().key(key);
-            record.value = value.as_deref();
-            record
-        });
-        self.log.append(&records.collect::<Vec<_>>()).map(drop)
+    fn fail(&self, error: impl std::fmt::Display) -> Code {
+        self.has_failed.store(true, Ordering::Relaxed);
+        Code::storage(error);
+        Code::CoordinatorNotAvailable
     }
 }
 

@@ -1,8 +1,8 @@
 //! The memory of all pending requests and responses.
 //!
 //! Bytes are charged as they arrive, so announcing a large request holds nothing. Beyond half of
-//! the limit memory is *short*: large requests are not read on, and those that have been pending
-//! for a while lose their connections. So whoever stalls cannot keep the memory from others.
+//! the limit memory is *short*: large requests are not read on, and the largest of those that have
+//! been pending for a while lose their connections. So whoever stalls cannot keep the memory from others.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use crate::lock;
 use crate::wire::Dismissal;
 
-/// Each connection has this much of its own, so heartbeats and long polls never wait for memory.
+/// Each connection has this much of its own, so small requests never wait for memory.
 const ALLOWANCE: usize = 8 << 10;
 const GRACE: Duration = Duration::from_secs(1);
 
@@ -26,7 +26,6 @@ pub(crate) struct Budget {
 #[derive(Default)]
 struct State {
     used: usize,
-    /// Oldest first.
     holders: BTreeMap<u64, Holder>,
     next_ticket: u64,
 }
@@ -62,12 +61,17 @@ impl Budget {
     pub(crate) fn evict_laggards(&self) {
         let state = lock(&self.state);
         let mut used = state.used;
-        for holder in state.holders.values().take_while(|it| it.since.elapsed() >= GRACE) {
-            if !self.is_short(used) {
-                return;
-            }
-            holder.evicted.notify_one();
-            used -= holder.bytes;
+        if !self.is_short(used) {
+            return;
+        }
+        let overdue = state.holders.values().filter(|it| it.since.elapsed() >= GRACE);
+        let mut overdue: Vec<_> = overdue.collect();
+        overdue.sort_by_key(|holder| holder.bytes);
+        while self.is_short(used)
+            && let Some(largest) = overdue.pop()
+        {
+            largest.evicted.notify_one();
+            used -= largest.bytes;
         }
     }
 

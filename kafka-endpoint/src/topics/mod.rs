@@ -1,13 +1,14 @@
 //! The topics: those in the root, and those that the embedder lends.
 
+mod files;
+mod opened;
 mod partition;
 mod producers;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::{fs, io};
 
+use files::Root;
 pub(crate) use partition::Partition;
 use penstock::log::{self, LogBuilder, ReadOnlyLog};
 use tokio::task::block_in_place;
@@ -19,11 +20,8 @@ use crate::{EndpointBuilder, Error, lock};
 const NAME_RULE: &str =
     "a topic's name has 1 to 249 of the characters a-z, A-Z, 0-9, '.', '_' and '-'";
 
-/// What a partition is renamed to while it is being deleted. A broker clears such a name away too.
-const DELETED: &str = "deleted-0.00000000000000000000000000000000-delete";
-
 pub(crate) struct Topics {
-    root: PathBuf,
+    root: Root,
     logs: LogBuilder,
     partitions_max: usize,
     all: Mutex<BTreeMap<String, Vec<Arc<Partition>>>>,
@@ -42,13 +40,13 @@ pub(crate) fn check_name(topic: &str) -> Result<(), Refusal> {
 impl Topics {
     pub(crate) fn open(settings: &EndpointBuilder) -> Self {
         let this = Self {
-            root: settings.root.clone(),
+            root: Root::open(settings.root.clone()),
             logs: settings.logs,
             partitions_max: settings.partitions_max,
             all: Mutex::default(),
             changing: tokio::sync::Mutex::new(()),
         };
-        this.stored().for_each(|topic| this.adopt(&topic));
+        this.root.topics().for_each(|topic| this.adopt(&topic));
         this
     }
 
@@ -59,7 +57,7 @@ impl Topics {
 
     /// The names of all topics, with any that another program has added to the root.
     pub(crate) fn names(&self) -> Vec<String> {
-        let mut names: Vec<_> = self.stored().collect();
+        let mut names: Vec<_> = self.root.topics().collect();
         names.extend(lock(&self.all).keys().cloned());
         names
     }
@@ -67,7 +65,7 @@ impl Topics {
     /// How many partitions a topic has, with any that another program has added to the root.
     pub(crate) async fn count(&self, topic: &str) -> Result<usize, Code> {
         check_name(topic).map_err(|Refusal(code, _)| code)?;
-        if self.path(topic, self.known(topic)).is_dir() {
+        if self.root.path(topic, self.known(topic)).is_dir() {
             let _changing = self.changing.lock().await;
             self.adopt(topic);
         }
@@ -95,29 +93,32 @@ impl Topics {
         } else if dry_run {
             return Ok(());
         }
-        // A topic exists once its partition 0 does, so a crash leaves all of it or none.
-        let make = |index| self.logs.open(self.path(topic, index))?.close();
-        block_in_place(|| (0..count).rev().try_for_each(make)).map_err(Code::storage)?;
+        block_in_place(|| self.root.create(topic, count)).map_err(Code::storage)?;
         self.adopt(topic);
         Ok(())
     }
 
+    /// The slow steps come before and after the one that holds up other topics.
     pub(crate) async fn delete(&self, topic: &str, offsets: &Offsets) -> Result<(), Code> {
-        check_name(topic).or(Err(Code::UnknownTopicOrPartition))?;
-        let _changing = self.changing.lock().await;
-        self.adopt(topic);
-        let partitions =
-            lock(&self.all).get(topic).cloned().ok_or(Code::UnknownTopicOrPartition)?;
+        self.count(topic).await.or(Err(Code::UnknownTopicOrPartition))?;
+        let partitions = lock(&self.all).get(topic).cloned().unwrap_or_default();
         for partition in &partitions {
             partition.check_is_ours().await?;
         }
-        lock(&self.all).remove(topic);
         for partition in &partitions {
             partition.retire().await;
         }
+        let changing = self.changing.lock().await;
+        let is_it = |name: &String, now: &mut Vec<_>| {
+            name == topic && partitions.first().is_some_and(|first| Arc::ptr_eq(first, &now[0]))
+        };
+        let _removed =
+            lock(&self.all).extract_if(.., is_it).next().ok_or(Code::UnknownTopicOrPartition)?;
         // First, or after a crash they could come to stand for a new topic of the same name.
         offsets.forget(|_, committed| committed == topic).await?;
-        block_in_place(|| self.remove_files(topic, partitions.len())).map_err(Code::storage)
+        let trash = block_in_place(|| self.root.discard(topic, partitions.len()));
+        drop(changing);
+        block_in_place(|| std::fs::remove_dir_all(trash?)).map_err(Code::storage)
     }
 
     pub(crate) fn lend(
@@ -150,24 +151,13 @@ impl Topics {
         outcome
     }
 
-    fn path(&self, topic: &str, index: usize) -> PathBuf {
-        self.root.join(format!("{topic}-{index}"))
-    }
-
     fn known(&self, topic: &str) -> usize {
         lock(&self.all).get(topic).map_or(0, Vec::len)
     }
 
-    fn stored(&self) -> impl Iterator<Item = String> {
-        let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
-        let topic =
-            |entry: fs::DirEntry| Some(entry.file_name().to_str()?.strip_suffix("-0")?.to_owned());
-        entries.filter_map(topic).filter(|topic| check_name(topic).is_ok())
-    }
-
     /// Takes in the directories that follow the topic's known partitions.
     fn adopt(&self, topic: &str) {
-        let paths = (self.known(topic)..).map(|index| self.path(topic, index));
+        let paths = (self.known(topic)..).map(|index| self.root.path(topic, index));
         let found = paths.take_while(|path| path.is_dir());
         let found: Vec<_> =
             found.map(|path| Arc::new(Partition::stored(path, self.logs))).collect();
@@ -175,16 +165,5 @@ impl Topics {
         if !found.is_empty() && all.get(topic).is_none_or(|partitions| !partitions[0].is_lent()) {
             all.entry(topic.to_owned()).or_default().extend(found);
         }
-    }
-
-    /// Partition 0 goes last, so that a crash leaves no records for a new topic to adopt.
-    fn remove_files(&self, topic: &str, count: usize) -> io::Result<()> {
-        let deleted = self.root.join(DELETED);
-        let _left_by_a_crash = fs::remove_dir_all(&deleted);
-        for index in (0..count).rev() {
-            fs::rename(self.path(topic, index), &deleted)?;
-            fs::remove_dir_all(&deleted)?;
-        }
-        fs::File::open(&self.root)?.sync_all()
     }
 }

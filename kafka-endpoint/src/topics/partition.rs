@@ -1,28 +1,35 @@
-//! One partition's log, opened when it is first used.
+//! One partition, whose log is opened when it is first used, and again if it has stopped.
 
-use std::future::poll_fn;
-use std::path::PathBuf;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::task::{Poll, ready};
-use std::time::Duration;
 
-use penstock::batch::Batch;
-use penstock::log::{self, Durability, FetchRequest, Log, LogBuilder, ReadOnlyLog, Start};
+use penstock::batch::{Batch, Producer};
+use penstock::log::{self, Log, LogBuilder, ReadOnlyLog};
 use tokio::sync::futures::OwnedNotified;
 use tokio::sync::{Mutex, Notify};
-use tokio::task::{AbortHandle, block_in_place};
+use tokio::task::block_in_place;
 
-use super::producers::Producers;
+use super::opened::{Opened, READ_ONLY};
+use super::producers::{PRODUCERS_MAX, Producers};
 use crate::wire::{Code, Refusal};
-
-const READ_ONLY: Refusal = Code::TopicAuthorizationFailed
-    .because("the topic is read-only: it is a logged edge, or another program writes it");
 
 pub(crate) struct Partition {
     /// `None` if the log is the embedder's.
     stored: Option<(PathBuf, LogBuilder)>,
+    /// Held through each append, and taken before `state`.
+    appending: Mutex<Appending>,
     state: Mutex<State>,
     changed: Arc<Notify>,
+}
+
+#[derive(Default)]
+struct Appending {
+    /// Loaded for the first batch that needs them.
+    producers: Option<Producers>,
+    /// The batches that the disk refused. Later ones are already on their way, and must not pass,
+    /// though the log may know nothing of their producer.
+    refused: HashMap<i64, Producer>,
 }
 
 enum State {
@@ -31,28 +38,16 @@ enum State {
     Deleted,
 }
 
-pub(crate) struct Opened {
-    pub(crate) log: ReadOnlyLog,
-    writer: Option<Log>,
-    /// Loaded for the first batch that needs them. Held until a batch has been appended.
-    producers: Mutex<Option<Producers>>,
-    follower: AbortHandle,
-    changed: Arc<Notify>,
-}
-
 impl Partition {
     pub(super) fn stored(path: PathBuf, settings: LogBuilder) -> Self {
-        Self {
-            stored: Some((path, settings)),
-            state: State::Unused.into(),
-            changed: Arc::default(),
-        }
+        let (appending, changed) = Default::default();
+        Self { stored: Some((path, settings)), appending, state: State::Unused.into(), changed }
     }
 
     pub(crate) fn lent(log: ReadOnlyLog, writer: Option<Log>) -> Self {
-        let changed = Arc::default();
+        let (appending, changed) = Default::default();
         let state = State::Open(Opened::new(log, writer, &changed)).into();
-        Self { stored: None, state, changed }
+        Self { stored: None, appending, state, changed }
     }
 
     pub(super) fn is_lent(&self) -> bool {
@@ -68,133 +63,91 @@ impl Partition {
         self.open(|_| true).await
     }
 
-    /// Another program may have let go of the log since it was opened to be read.
-    pub(crate) async fn to_write(&self) -> Result<Arc<Opened>, Code> {
-        self.open(|opened| opened.writer.is_some()).await
+    /// Returns the batch's first offset, and the log's. A repeated batch is where it was stored before.
+    pub(crate) async fn append(&self, batch: &Batch<'_>) -> Result<(u64, u64), Refusal> {
+        let Appending { producers, refused } = &mut *self.appending.lock().await;
+        let producer = batch.header().producer();
+        if producer.is_some_and(|it| refused.get(&it.id).is_some_and(|first| follows(it, *first))) {
+            return Err(Code::OutOfOrderSequenceNumber.into());
+        }
+        let stored = async { self.to_write().await?.append(batch, producers) }.await;
+        match (producer, stored) {
+            (Some(it), Err(Refusal(Code::KafkaStorageError, _)))
+                if refused.len() < PRODUCERS_MAX =>
+            {
+                refused.insert(it.id, it);
+            }
+            (Some(it), Ok(_)) => _ = refused.remove(&it.id),
+            _ => {}
+        }
+        stored
     }
 
     /// A log that is too damaged to open is ours to delete.
     pub(super) async fn check_is_ours(&self) -> Result<(), Code> {
-        let is_foreign =
-            self.is_lent() || self.to_write().await.is_ok_and(|it| it.writer.is_none());
+        let is_foreign = self.is_lent() || self.to_write().await.is_ok_and(|it| !it.is_writable());
         if is_foreign { Err(READ_ONLY.0) } else { Ok(()) }
     }
 
     pub(super) async fn retire(&self) {
-        let state = std::mem::replace(&mut *self.state.lock().await, State::Deleted);
-        if let State::Open(opened) = state {
-            let _no_append_is_under_way = opened.producers.lock().await;
-            let _it_is_about_to_be_deleted =
-                block_in_place(|| opened.writer.as_ref().map(Log::close));
+        let _no_append_is_under_way = self.appending.lock().await;
+        let mut state = self.state.lock().await;
+        if let State::Open(opened) = std::mem::replace(&mut *state, State::Deleted) {
+            let _it_is_about_to_be_deleted = block_in_place(|| opened.close());
         }
     }
 
     pub(super) fn close(&self) -> Result<(), log::Error> {
         match self.state.try_lock().as_deref() {
-            Ok(State::Open(opened)) if !self.is_lent() => {
-                opened.writer.iter().try_for_each(Log::close)
-            }
+            Ok(State::Open(opened)) if !self.is_lent() => opened.close(),
             _ => Ok(()),
         }
     }
 
-    async fn open(&self, will_do: impl FnOnce(&Opened) -> bool) -> Result<Arc<Opened>, Code> {
+    /// Another program may have let go of the log since it was opened to be read.
+    async fn to_write(&self) -> Result<Arc<Opened>, Code> {
+        self.open(Opened::is_writable).await
+    }
+
+    async fn open(&self, will_do: fn(&Opened) -> bool) -> Result<Arc<Opened>, Code> {
         let mut state = self.state.lock().await;
-        let (path, settings) = match (&*state, &self.stored) {
-            (State::Open(opened), stored) if stored.is_none() || will_do(opened) => {
+        let (old, (path, settings)) = match (&*state, &self.stored) {
+            (State::Open(opened), None) => return Ok(opened.clone()),
+            (State::Open(opened), _) if will_do(opened) && !opened.has_stopped() => {
                 return Ok(opened.clone());
             }
-            (State::Deleted, _) | (_, None) => return Err(Code::UnknownTopicOrPartition),
-            (_, Some(stored)) => stored,
+            (State::Open(opened), Some(stored)) => (Some(opened.clone()), stored),
+            (State::Unused, Some(stored)) => (None, stored),
+            _ => return Err(Code::UnknownTopicOrPartition),
         };
-        // Even to be read: a log of our own announces its news, and another must be polled.
-        let logs = block_in_place(|| match settings.open(path) {
-            Ok(log) => Ok(((*log).clone(), Some(log))),
-            Err(log::Error::Locked(_) | log::Error::LoggedEdge(_)) => {
-                Ok((ReadOnlyLog::open(path)?, None))
-            }
-            Err(error) => Err(error),
+        let logs = block_in_place(|| {
+            let _it_has_stopped_already = old.as_deref().map(Opened::close);
+            open_logs(path, *settings)
         });
-        let (log, writer) = logs.map_err(Code::storage)?;
-        let opened = Opened::new(log, writer, &self.changed);
-        *state = State::Open(opened.clone());
-        Ok(opened)
-    }
-}
-
-impl Opened {
-    fn new(log: ReadOnlyLog, writer: Option<Log>, changed: &Arc<Notify>) -> Arc<Self> {
-        let follower = tokio::spawn(follow(log.clone(), changed.clone())).abort_handle();
-        Arc::new(Self {
-            log,
-            writer,
-            producers: Mutex::default(),
-            follower,
-            changed: changed.clone(),
-        })
-    }
-
-    /// Returns the batch's first offset, which for a repeated one is where it was stored before.
-    pub(crate) async fn append(&self, batch: &Batch<'_>) -> Result<u64, Refusal> {
-        let log = self.writer.as_ref().ok_or(READ_ONLY)?;
-        let append = || match log.durability() {
-            Durability::EachAppend => block_in_place(|| log.append_batch(batch)),
-            _ => log.append_batch(batch),
-        };
-        let Some(producer) = batch.header().producer() else {
-            return Ok(append().map_err(Code::storage)?.start);
-        };
-        let mut producers = self.producers.lock().await;
-        let end = log.extent().map_err(Code::storage)?.end();
-        let producers = match producers.take_if(|it| it.hold_at(end)) {
-            Some(loaded) => producers.insert(loaded),
-            None => producers.insert(block_in_place(|| Producers::load(log))?),
-        };
-        if let Some(offset) = producers.admit(producer, batch.header().count())? {
-            // Its first try may have been written, and then have failed to sync.
-            if log.durability() == Durability::EachAppend {
-                self.sync_to(offset + 1)?;
+        match logs.map_err(Code::storage) {
+            Ok((log, writer)) => {
+                let opened = Opened::new(log, writer, &self.changed);
+                *state = State::Open(opened.clone());
+                Ok(opened)
             }
-            return Ok(offset);
-        }
-        let offset = append().map_err(Code::storage)?.start;
-        producers.note(batch.header(), offset);
-        producers.save_if_due(log);
-        Ok(offset)
-    }
-
-    /// Makes the records below `offset` durable, if the log is ours to sync.
-    pub(crate) fn sync_to(&self, offset: u64) -> Result<(), Code> {
-        let end = self.log.extent().map_err(Code::storage)?.end_offset();
-        match &self.writer {
-            Some(log) if log.durable_offset() < offset.min(end) => {
-                block_in_place(|| log.sync()).map_err(Code::storage)
-            }
-            _ => Ok(()),
+            // A log that has stopped can still be read, and refuses appends by itself.
+            Err(code) => old.filter(|it| it.has_stopped()).ok_or(code),
         }
     }
 }
 
-impl Drop for Opened {
-    fn drop(&mut self) {
-        self.follower.abort();
-        self.changed.notify_waiters();
+/// To write if it can, even for a reader: a log of our own announces its news, and another is polled.
+fn open_logs(path: &Path, settings: LogBuilder) -> Result<(ReadOnlyLog, Option<Log>), log::Error> {
+    match settings.open(path) {
+        Ok(log) => Ok(((*log).clone(), Some(log))),
+        Err(log::Error::Locked(_) | log::Error::LoggedEdge(_)) => {
+            Ok((ReadOnlyLog::open(path)?, None))
+        }
+        Err(error) => Err(error),
     }
 }
 
-/// The log's one waiter, however many fetches wait for it.
-async fn follow(log: ReadOnlyLog, changed: Arc<Notify>) {
-    let mut seen = None;
-    loop {
-        let until_it_fails = poll_fn(|cx| {
-            let plan = ready!(log.poll_plan(cx, &FetchRequest::new(Start::End)));
-            let end = plan.ok().map(|plan| plan.info.position);
-            if std::mem::replace(&mut seen, end) != end {
-                changed.notify_waiters();
-            }
-            if end.is_some() { Poll::Pending } else { Poll::Ready(()) }
-        });
-        until_it_fails.await;
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
+/// Sequence numbers wrap at 2³¹.
+fn follows(batch: Producer, other: Producer) -> bool {
+    batch.epoch == other.epoch && batch.sequence.wrapping_sub(other.sequence) << 1 > 0
 }

@@ -15,7 +15,7 @@ use crate::wire::{Code, Decoder, Encoder};
 /// As many as a producer has in flight.
 const BATCHES: usize = 5;
 /// Beyond this, the half that has been quiet for longest is forgotten.
-const PRODUCERS_MAX: usize = 8192;
+pub(super) const PRODUCERS_MAX: usize = 8192;
 const SNAPSHOT: &str = "penstock.producers";
 const SNAPSHOT_VERSION: i16 = 0;
 /// A snapshot is due after so many bytes, with each batch counted as at least a page.
@@ -69,7 +69,6 @@ impl Producers {
 
     /// Returns where the batch is, if it has been stored already.
     pub(super) fn admit(&mut self, producer: Producer, count: u32) -> Result<Option<u64>, Code> {
-        // A new producer is remembered even if its append fails, so that its next batch cannot pass.
         let session = self.session(producer);
         if producer.epoch < session.epoch {
             return Err(Code::InvalidProducerEpoch);

@@ -69,3 +69,15 @@ fn a_crowd_of_passing_producers_does_not_displace_a_busy_one() {
         assert_eq!(client.produce("t", batch(b"", Some((0, round)))), offset);
     }
 }
+
+#[test]
+fn a_first_batch_that_could_not_be_stored_is_not_overtaken() {
+    let server = Server::new();
+    let (mut client, obstacle) =
+        (server.client_of_t(), server.root.path().join("t-0/penstock.checkpoint"));
+    fs::create_dir(&obstacle).unwrap();
+    assert_eq!(client.produce("t", batch(b"first", Some((1, 0)))), Err(56));
+    fs::remove_dir(&obstacle).unwrap();
+    let answers = [1, 0, 1].map(|sequence| client.produce("t", batch(b"", Some((1, sequence)))));
+    assert_eq!(answers, [Err(OUT_OF_ORDER), Ok(0), Ok(1)]);
+}

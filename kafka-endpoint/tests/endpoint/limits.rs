@@ -75,12 +75,18 @@ fn those_who_stall_in_large_requests_lose_the_memory_to_those_who_do_not() {
         client.0.write_all(&[&(3u32 << 20).to_be_bytes()[..], &vec![0; sent]].concat()).unwrap();
         client
     };
+    let (mut polling, mut wide) = (server.client(), fetch("quiet", 0, 500_000));
+    polling.partitions("quiet").unwrap();
+    wide.topics = vec![wide.topics[0].clone(); 40];
+    polling.send(11, &wide);
     let mut announcers: Vec<_> = (0..50).map(|_| stall(0)).collect();
-    let (mut oldest, _other) = (stall(2_500_000), stall(1_700_000));
+    let (mut largest, _other) = (stall(2_500_000), stall(1_700_000));
     for offset in 0..20 {
         assert_eq!(honest.produce("t", batch(&[0; 1_000_000], None)), Ok(offset));
     }
-    oldest.assert_is_dismissed();
+    largest.assert_is_dismissed();
+    honest.produce("quiet", batch(b"news", None)).unwrap();
+    assert_eq!(values(&polling.receive(11)).unwrap(), [b"news"]);
     announcers[0].0.write_all(&[0]).unwrap();
 }
 

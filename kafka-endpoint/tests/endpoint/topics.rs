@@ -74,3 +74,16 @@ fn creation_can_be_limited_tried_and_turned_off() {
     assert_eq!(client.call(4, &create("u", 2)).topics[0].error_code, 44);
     assert_eq!(server.restart().partitions("t"), Ok(3));
 }
+
+#[test]
+fn what_a_crash_left_of_one_topic_is_no_part_of_the_next() {
+    let mut server = Server::new();
+    assert_eq!(server.client().call(4, &create("t", 6)).topics[0].error_code, 0);
+    let trash = server.root.path().join("deleted-0.0123-delete");
+    fs::rename(server.root.path().join("t-0"), &trash).unwrap();
+    let mut client = server.restart();
+    assert_eq!(client.call(4, &create("t", 3)).topics[0].error_code, 0);
+    assert_eq!((client.partitions("t"), trash.exists()), (Ok(3), false));
+    let unused = penstock::log::ReadOnlyLog::open(server.root.path().join("t-2")).unwrap();
+    assert_eq!(unused.verify().unwrap().1, []);
+}

@@ -18,7 +18,7 @@ fn every_advertised_version_is_served() {
             check(&mut client, ApiKey::try_from(api.api_key).unwrap(), version, &server);
         }
     }
-    assert_eq!(advertised.len(), 18);
+    assert_eq!(advertised.len(), 19);
 }
 
 fn check(client: &mut Client, api: ApiKey, version: i16, server: &Server) {
@@ -112,7 +112,7 @@ fn check(client: &mut Client, api: ApiKey, version: i16, server: &Server) {
             );
         }
         ApiKey::ApiVersions => {
-            assert_eq!(client.call(version, &ApiVersionsRequest::default()).api_keys.len(), 18)
+            assert_eq!(client.call(version, &ApiVersionsRequest::default()).api_keys.len(), 19)
         }
         ApiKey::CreateTopics => {
             assert_eq!(client.call(version, &create(name, 2)).topics[0].error_code, 0);
@@ -126,6 +126,15 @@ fn check(client: &mut Client, api: ApiKey, version: i16, server: &Server) {
             let request = InitProducerIdRequest::default().with_transactional_id(None);
             let [one, other] = [(); 2].map(|()| client.call(version, &request).producer_id.0);
             assert!(one >= 0 && other >= 0 && one != other);
+        }
+        ApiKey::DescribeConfigs => {
+            let topic =
+                describe_configs_request::DescribeConfigsResource::default().with_resource_type(2);
+            let topics = ["t", "none"].map(|name| topic.clone().with_resource_name(text(name)));
+            let results = client
+                .call(version, &DescribeConfigsRequest::default().with_resources(topics.into()))
+                .results;
+            assert_eq!((results[0].error_code, results[1].error_code), (0, 3));
         }
         ApiKey::DeleteGroups => {
             let request =
@@ -144,7 +153,7 @@ fn a_later_api_versions_is_answered_in_the_first_form() {
     request[7] = 99;
     client.0.write_all(&request).unwrap();
     let response: ApiVersionsResponse = client.receive(0);
-    assert_eq!((response.error_code, response.api_keys.len()), (35, 18));
+    assert_eq!((response.error_code, response.api_keys.len()), (35, 19));
 }
 
 #[test]

@@ -82,7 +82,9 @@ impl<'a> Scanner<'a> {
             let Some(entry) = index.get(at)? else { continue };
             let (position, offset) =
                 (entry.position.get().into(), self.segment + u64::from(entry.offset.get()));
-            if let Ok(header) = self.header_at(position)?
+            // A search of entries that are out of order can end anywhere.
+            if offset < offset_limit
+                && let Ok(header) = self.header_at(position)?
                 && (self.segment..=offset).contains(&header.base_offset())
             {
                 (self.position, self.next_offset) = (position, header.base_offset());

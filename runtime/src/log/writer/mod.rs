@@ -99,7 +99,9 @@ impl Log {
         let (mut encoder, now) = (lock(&self.shared().encoder), now());
         let push = |record| encoder.push(record, || now)?.then_some(()).ok_or(BatchError::TooLarge);
         let batch = records.iter().try_for_each(push).and_then(|()| encoder.finish());
-        let written = batch.map_err(LogError::from).and_then(|batch| self.write(&batch, now));
+        let written = batch
+            .map_err(LogError::from)
+            .and_then(|batch| self.write(lock(&self.shared().writer), &batch, now));
         encoder.clear();
         drop(encoder);
         self.commit(written)
@@ -108,12 +110,15 @@ impl Log {
     /// Appends a ready-made batch of magic 2, and returns the offsets that it was given.
     /// It is checked, and stored without being compressed again.
     pub fn append_batch(&self, batch: &Batch<'_>) -> Result<Range<u64>, Error> {
-        self.commit(self.write(batch, now()))
+        self.commit(self.write(lock(&self.shared().writer), batch, now()))
     }
 
-    /// When the log syncs.
-    pub fn durability(&self) -> Durability {
-        self.shared().settings.durability
+    /// As [`append_batch`](Self::append_batch), for a thread that must not be kept waiting. Returns
+    /// `None`, and appends nothing, if each append is synced or another thread is at work on the log.
+    pub fn try_append_batch(&self, batch: &Batch<'_>) -> Option<Result<Range<u64>, Error>> {
+        let syncs = self.shared().settings.durability == Durability::EachAppend;
+        let writer = self.shared().writer.try_lock().ok().filter(|_| !syncs)?;
+        Some(self.commit(self.write(writer, batch, now())))
     }
 
     /// Records below this offset survive a power cut.
@@ -172,8 +177,13 @@ impl Log {
         &self.0.0
     }
 
-    fn write(&self, batch: &Batch<'_>, now: i64) -> Result<Range<u64>, LogError> {
-        let Writer { log, codecs, .. } = &mut *lock(&self.shared().writer);
+    fn write(
+        &self,
+        mut writer: MutexGuard<'_, Writer>,
+        batch: &Batch<'_>,
+        now: i64,
+    ) -> Result<Range<u64>, LogError> {
+        let Writer { log, codecs, .. } = &mut *writer;
         let segment = log.extent().last_segment();
         let offsets = log.append(batch, now, codecs);
         self.show(log.extent(), false);

@@ -35,10 +35,12 @@ fn written() -> Disk {
 pub fn run(input: &[u8]) {
     static SOUND: LazyLock<BTreeMap<FileName, Vec<u8>>> = LazyLock::new(|| written().files());
     let (mut files, disk) = (SOUND.clone(), Disk::new());
+    let mut changed = Vec::new();
     for &[file, kind, high, low, byte] in input.as_chunks().0.iter().take(20) {
         let Some(&name) = files.keys().nth(usize::from(file) % files.len().max(1)) else { break };
         let bytes = files.get_mut(&name).expect("just found");
         let at = usize::from(u16::from_be_bytes([high, low])) % (bytes.len() + 1);
+        changed.push(name.kind);
         match kind % 8 {
             0 => drop(files.remove(&name)),
             1 => bytes.truncate(at),
@@ -49,6 +51,10 @@ pub fn run(input: &[u8]) {
     }
     files.iter().for_each(|(name, bytes)| disk.put(*name, bytes));
 
+    // Two changed offsets can vouch for each other.
+    changed.retain(|kind| [FileKind::Log, FileKind::OffsetIndex].contains(kind));
+    let look_up =
+        |view: View<'_>| look_up(view, changed.len() < 2 || !changed.contains(&FileKind::Log));
     let buffer = &mut [0; 4096];
     if let Ok(extent) = Extent::discover(&disk, buffer) {
         let view = View::new(&disk, &extent);
@@ -68,7 +74,7 @@ pub fn run(input: &[u8]) {
 }
 
 /// No CRC covers an offset. Only the checkpoint tells a changed one from a gap that compaction left.
-fn look_up(view: View<'_>) {
+fn look_up(view: View<'_>, is_exact: bool) {
     let starts = |at: u8| [(at, Start::Offset(at.into())), (at, Start::Time(at.into()))];
     for (wanted, start) in (0..=RECORDS).step_by(3).flat_map(starts) {
         let Ok(FetchPlan { range: Some(range), info, .. }) = view.plan(&FetchRequest::new(start))
@@ -83,7 +89,7 @@ fn look_up(view: View<'_>) {
         let number = record.timestamp as u8;
         assert_eq!(record.value, Some(&[number; 20][..]));
         assert!(number < RECORDS && record.offset >= info.position.offset);
-        if info.gapless && info.position.log != 0 {
+        if is_exact && info.gapless && info.position.log != 0 {
             assert_eq!(record.offset, number.into());
             assert!(matches!(start, Start::Time(_)) || number == wanted, "{start:?} gave {number}");
         }

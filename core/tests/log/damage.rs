@@ -165,3 +165,13 @@ fn no_changed_byte_of_an_offset_index_makes_a_fetch_skip_a_batch() {
         }
     }
 }
+
+#[test]
+fn without_a_checkpoint_an_offset_beyond_the_end_is_still_damage() {
+    let disk = nine_batches();
+    disk.remove(FileName::CHECKPOINT).unwrap();
+    edit(&disk, FileKind::Log.of(0), |bytes| bytes[205] = 1);
+    let planned =
+        open(&disk, config(300)).unwrap().view().plan(&FetchRequest::new(Start::Offset(2)));
+    assert!(matches!(planned, Err(LogError::Damaged(Damage { offset: 2, .. }))), "{planned:?}");
+}

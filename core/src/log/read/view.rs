@@ -135,6 +135,7 @@ impl<'a> View<'a> {
         }
         while let Some(segment) = segments.next() {
             let mut scanner = self.scanner(segment, &mut buffer)?;
+            scanner.end_before(Some(end));
             if let Some(timestamp) = timestamp {
                 self.seek_time(&mut scanner, timestamp)?;
             }

@@ -8,7 +8,7 @@ use std::{fmt, thread};
 
 use penstock::log::{Log, ReadOnlyLog};
 use tokio::runtime::{self, Runtime};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use crate::groups::{Groups, Offsets};
 use crate::net::{self, Budget};
@@ -31,6 +31,8 @@ pub(crate) struct Broker {
     pub(crate) groups: Mutex<Groups>,
     pub(crate) offsets: Offsets,
     pub(crate) budget: Budget,
+    /// Each listener holds a receiver until its connections have ended.
+    pub(crate) closing: watch::Sender<()>,
     decompressing: Semaphore,
 }
 
@@ -46,6 +48,7 @@ impl Endpoint {
             topics: Topics::open(&settings),
             groups: Mutex::new(Groups::new()),
             budget: Budget::new(settings.request_memory),
+            closing: watch::Sender::new(()),
             decompressing: Semaphore::new(settings.threads),
             settings,
         });
@@ -96,9 +99,13 @@ impl Endpoint {
     /// Closes every connection, and then syncs and closes the logs that the endpoint opened.
     pub fn close(&self) -> Result<(), Error> {
         let mut running = lock(&self.runtime);
-        let runtime = running.take();
-        // A runtime refuses to wait for its threads inside the embedder's own.
-        thread::scope(|scope| _ = scope.spawn(|| drop(runtime)));
+        if let Some(runtime) = running.take() {
+            self.broker.closing.send_replace(());
+            // A request that came back from the disk to a stopped runtime would panic.
+            let stop = move || runtime.block_on(self.broker.closing.closed());
+            // A runtime refuses to wait inside the embedder's own.
+            thread::scope(|scope| _ = scope.spawn(stop));
+        }
         Ok(self.broker.topics.close().and(self.broker.offsets.close())?)
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Bytes are charged as they arrive, so announcing a large request holds nothing. Beyond half of
 //! the limit memory is *short*: large requests are not read on, and the largest of those that have
-//! been pending for a while lose their connections. So whoever stalls cannot keep the memory from others.
+//! been pending for a while lose their connections. So whoever stalls cannot keep it from others.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::net::TcpListener;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
 use super::connection::{Connection, Stranger};
@@ -41,15 +41,22 @@ pub(crate) fn listen(broker: &Arc<Broker>, address: &str) -> io::Result<SocketAd
     let named = named.filter(|_| !bound.ip().is_unspecified());
     let advertised = broker.settings.advertise.clone().or(named);
     let advertised = advertised.as_deref().and_then(Advertised::parse);
-    tokio::spawn(accept(broker.clone(), TcpListener::from_std(listener)?, advertised));
+    let (listener, closing) = (TcpListener::from_std(listener)?, broker.closing.subscribe());
+    tokio::spawn(accept(broker.clone(), listener, advertised, closing));
     Ok(bound)
 }
 
-async fn accept(broker: Arc<Broker>, listener: TcpListener, advertised: Option<Advertised>) {
+async fn accept(
+    broker: Arc<Broker>,
+    listener: TcpListener,
+    advertised: Option<Advertised>,
+    mut closing: watch::Receiver<()>,
+) {
     let (mut connections, mut strangers) = (JoinSet::new(), Strangers::default());
     loop {
         let accepted = tokio::select! {
             biased;
+            _ = closing.changed() => return connections.shutdown().await,
             Some(_) = connections.join_next() => continue,
             accepted = listener.accept() => accepted,
         };

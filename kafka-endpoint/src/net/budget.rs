@@ -64,14 +64,16 @@ impl Budget {
         if !self.is_short(used) {
             return;
         }
-        let overdue = state.holders.values().filter(|it| it.since.elapsed() >= GRACE);
-        let mut overdue: Vec<_> = overdue.collect();
-        overdue.sort_by_key(|holder| holder.bytes);
+        let mut holders: Vec<_> = state.holders.values().collect();
+        holders.sort_by_key(|holder| holder.bytes);
+        // A large one that is still young will finish or be evicted, so no small one pays for it.
         while self.is_short(used)
-            && let Some(largest) = overdue.pop()
+            && let Some(largest) = holders.pop()
         {
-            largest.evicted.notify_one();
             used -= largest.bytes;
+            if largest.since.elapsed() >= GRACE {
+                largest.evicted.notify_one();
+            }
         }
     }
 

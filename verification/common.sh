@@ -7,6 +7,9 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/penstock
 mkdir -p "$cache"
 export PYTHONPATH=$PWD/verification PYTHONDONTWRITEBYTECODE=1
 target=${CARGO_TARGET_DIR:-$PWD/target}
+# Release builds would take a third of CI's time, so a brief run shares the build of the tests.
+profile=debug build=(cargo build --quiet --workspace --all-targets)
+[ "${1:-}" != --long ] || profile=release build=(cargo build --quiet --release --workspace)
 
 fail() {
   echo "$0: $*" >&2
@@ -43,8 +46,8 @@ need_rust_source() {
 
 # Builds the command, and sets PENSTOCK to it.
 need_penstock() {
-  cargo build --quiet --release -p penstock-cli
-  export PENSTOCK=$target/release/penstock
+  "${build[@]}"
+  export PENSTOCK=$target/$profile/penstock
 }
 
 # Fetches Kafka's jars, compiles our Java peer, and sets KAFKA_CLASSPATH.

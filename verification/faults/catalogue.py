@@ -149,6 +149,6 @@ FAULTS = [
         "true => low = middle + 1,",
         "true => low = middle + 2,",
         core_test("log", "any_lookup_scans_at_most_one_interval_and_one_batch"),
-        r"`left == right` failed: Offset\(\d+\)",
+        r"`left == right` failed: (Offset|Time)\(\d+\)",
     ),
 ]

@@ -165,6 +165,23 @@ fn data_beyond_credit_costs_the_connection() {
 }
 
 #[test]
+fn a_shuffle_on_the_same_node_carries_on_past_data_beyond_credit() {
+    let (mut peer, offended, channel) = Peer::produce();
+    peer.pair.b = peer.pair.cluster.start("honest", Cluster::config(16));
+    let mut partition = peer.pair.partition(OTHER, Route::forward());
+    let mut reader = peer.pair.gate(&[(OTHER, 0)]);
+    say(&mut partition, "before");
+    assert_eq!(peer.pair.payloads(&mut reader), [b"before"]);
+    let data = |sequence: u32| Peer::train(&le![DATA, channel, sequence, 0u32, 0u8], b"\0");
+    peer.write(&[data(0), data(1), data(2)].concat());
+    peer.assert_is_dismissed();
+    say(&mut partition, "after");
+    assert_eq!(peer.pair.payloads(&mut reader), [b"after"]);
+    drop((offended, partition, reader));
+    peer.pair.assert_nothing_is_held();
+}
+
+#[test]
 fn a_later_version_is_served_if_it_still_speaks_this_one() {
     let mut peer = Peer::greet([1, 9]);
     assert_eq!(peer.receive().len(), 1);

@@ -5,6 +5,7 @@ use core::fmt;
 use zerocopy::IntoBytes;
 
 use super::header::{CHECKED_FROM, CONTROL, Fields, LOG_APPEND_TIME, TRANSACTIONAL, UNCOUNTED};
+use super::varint::{short_len, write_short};
 use super::{
     BATCH_SIZE_MAX, Batch, BatchError, BatchHeader, Codecs, Compression, Header, Marker,
     NO_TIMESTAMP, Producer, crc32c, varint,
@@ -132,43 +133,15 @@ impl<B: AsMut<[u8]>> BatchBuilder<B> {
     }
 
     /// Adds a record, wholly or not at all.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, record: &NewRecord<'_>) -> Result<(), BatchError> {
-        let NewRecord { timestamp, key, value, headers } = *record;
-        let base_timestamp =
-            if self.count == 0 { timestamp } else { self.fields.base_timestamp.get() };
-        let numbers =
-            [timestamp.wrapping_sub(base_timestamp), self.span.into(), headers.len() as i64];
-        let fixed = 1 + numbers.map(varint::len).iter().sum::<usize>() as u64;
-        let body = headers.iter().fold(fixed + field_len(key) + field_len(value), |sum, header| {
-            sum.saturating_add(field_len(Some(header.key)) + field_len(header.value))
-        });
-        let needed = body.saturating_add((self.size + varint::len(body as i64)) as u64);
-        if needed > BATCH_SIZE_MAX as u64 {
-            return Err(BatchError::TooLarge);
-        }
-        let needed = needed as usize;
-        let room =
-            self.buffer.as_mut().get_mut(self.size..needed).ok_or(BatchError::Full { needed })?;
-
-        let at = &mut 0;
-        for number in [body as i64, 0, numbers[0], numbers[1]] {
-            varint::write(room, at, number);
-        }
-        write_field(room, at, key);
-        write_field(room, at, value);
-        varint::write(room, at, numbers[2]);
-        for header in headers {
-            write_field(room, at, Some(header.key));
-            write_field(room, at, header.value);
-        }
+        self.size = self.write_small(record).map_or_else(|| self.write(record), Ok)?;
         let fields = &mut self.fields;
-        fields.base_timestamp = base_timestamp.into();
-        let is_latest = self.count == 0 || timestamp > fields.max_timestamp.get();
+        let is_latest = self.count == 0 || record.timestamp > fields.max_timestamp.get();
         if is_latest && fields.attributes.get() & LOG_APPEND_TIME == 0 {
-            fields.max_timestamp = timestamp.into();
+            fields.max_timestamp = record.timestamp.into();
         }
-        (self.size, self.span, self.count) = (needed, self.span.saturating_add(1), self.count + 1);
+        (self.span, self.count) = (self.span.saturating_add(1), self.count + 1);
         Ok(())
     }
 
@@ -208,6 +181,73 @@ impl<B: AsMut<[u8]>> BatchBuilder<B> {
         let bytes = into(needed).get_mut(..needed).ok_or(BatchError::Full { needed })?;
         bytes[BatchHeader::SIZE..].copy_from_slice(body);
         seal(fields, bytes)
+    }
+
+    /// As `write`, in half the time, if the record has no headers and only short numbers.
+    #[inline(always)]
+    fn write_small(&mut self, record: &NewRecord<'_>) -> Option<usize> {
+        let (NewRecord { timestamp, key, value, headers: [] }, 1..) = (*record, self.count) else {
+            return None;
+        };
+        let time = timestamp.wrapping_sub(self.fields.base_timestamp.get());
+        let (time, offset) = (usize::try_from(time).ok()?, self.span as usize);
+        let [key_len, value_len] = [key, value].map(|field| field.map_or(0, <[u8]>::len));
+        let numbers =
+            short_len(time) + short_len(offset) + short_len(key_len) + short_len(value_len);
+        let body = 2 + numbers + key_len + value_len;
+        let end = self.size + short_len(body) + body;
+        if time | offset | body >= varint::SHORT || end > BATCH_SIZE_MAX {
+            return None;
+        }
+        let room = self.buffer.as_mut().get_mut(self.size..end)?;
+
+        let front: &mut [u8; 9] = room.first_chunk_mut()?;
+        let attributes = write_short(front, 0, Some(body));
+        front[attributes] = 0;
+        let at = write_short(front, attributes + 1, Some(time));
+        let at = write_short(front, at, Some(offset));
+        let at = write_short(front, at, key.map(<[u8]>::len));
+        key.inspect(|key| room[at..at + key_len].copy_from_slice(key));
+        let at = write_short(room, at + key_len, value.map(<[u8]>::len));
+        let (header_count, rest) = room.split_last_mut()?;
+        *header_count = 0;
+        value.inspect(|value| rest[at..].copy_from_slice(value));
+        Some(end)
+    }
+
+    /// Returns the batch's size with the record.
+    #[inline(never)]
+    fn write(&mut self, record: &NewRecord<'_>) -> Result<usize, BatchError> {
+        let NewRecord { timestamp, key, value, headers } = *record;
+        let base_timestamp =
+            if self.count == 0 { timestamp } else { self.fields.base_timestamp.get() };
+        let numbers =
+            [timestamp.wrapping_sub(base_timestamp), self.span.into(), headers.len() as i64];
+        let fixed = 1 + numbers.map(varint::len).iter().sum::<usize>() as u64;
+        let body = headers.iter().fold(fixed + field_len(key) + field_len(value), |sum, header| {
+            sum.saturating_add(field_len(Some(header.key)) + field_len(header.value))
+        });
+        let needed = body.saturating_add((self.size + varint::len(body as i64)) as u64);
+        if needed > BATCH_SIZE_MAX as u64 {
+            return Err(BatchError::TooLarge);
+        }
+        let needed = needed as usize;
+        let room =
+            self.buffer.as_mut().get_mut(self.size..needed).ok_or(BatchError::Full { needed })?;
+
+        let at = &mut 0;
+        for number in [body as i64, 0, numbers[0], numbers[1]] {
+            varint::write(room, at, number);
+        }
+        write_field(room, at, key);
+        write_field(room, at, value);
+        varint::write(room, at, numbers[2]);
+        for header in headers {
+            write_field(room, at, Some(header.key));
+            write_field(room, at, header.value);
+        }
+        self.fields.base_timestamp = base_timestamp.into();
+        Ok(needed)
     }
 
     fn completed_fields(&self) -> Result<Fields, BatchError> {

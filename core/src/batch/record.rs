@@ -7,6 +7,8 @@
 //!
 //! Numbers are varints. Keys and values have their size in front, which is negative for null.
 
+use core::hint::cold_path;
+
 use super::BatchError::Malformed;
 use super::{BatchError, BatchHeader, legacy, varint};
 
@@ -44,6 +46,13 @@ impl<'a> Headers<'a> {
     pub fn iter(&self) -> impl Iterator<Item = Header<'a>> + use<'a> {
         let mut rest = self.0;
         core::iter::from_fn(move || read_header(&mut rest))
+    }
+
+    /// Whether the bytes are exactly that many headers.
+    #[cold]
+    fn number(self, count: u32) -> bool {
+        let mut rest = self.0;
+        (0..count).all(|_| read_header(&mut rest).is_some()) && rest.is_empty()
     }
 }
 
@@ -127,8 +136,13 @@ impl Cursor {
             return Ok(None);
         };
         let record = match self.left {
-            0 => self.read_legacy(&mut rest)?,
-            _ => self.read(&mut rest).ok_or(Malformed("a malformed record"))?,
+            0 => {
+                cold_path();
+                let record;
+                (record, rest) = self.read_legacy(rest)?;
+                record
+            }
+            _ => self.read(&mut rest).ok_or_else(malformed)?,
         };
         self.position = (self.left > 0 || !rest.is_empty()).then_some(bytes.len() - rest.len());
         Ok(Some(record))
@@ -142,8 +156,9 @@ impl Cursor {
         let (key, value) = (read_field(&mut body)?, read_field(&mut body)?);
         let header_count = u32::try_from(varint::read_i32(&mut body)?).ok()?;
         let headers = Headers(body);
-        (0..header_count).try_for_each(|_| read_header(&mut body).map(drop))?;
-        if !body.is_empty() || !(self.delta_min..=self.delta_max).contains(&delta) {
+        let headers_fit =
+            if header_count == 0 { body.is_empty() } else { headers.number(header_count) };
+        if !headers_fit || !(self.delta_min..=self.delta_max).contains(&delta) {
             return None;
         }
         (self.left, self.delta_min) = (self.left - 1, delta + 1);
@@ -152,18 +167,24 @@ impl Cursor {
         Some(Record { offset, timestamp, key, value, headers })
     }
 
+    /// Takes no reference to the cursor, which would keep it out of registers.
     #[cold]
-    fn read_legacy<'a>(&self, rest: &mut &'a [u8]) -> Result<Record<'a>, BatchError> {
+    fn read_legacy(self, bytes: &[u8]) -> Result<(Record<'_>, &[u8]), BatchError> {
         if !self.legacy {
             return Err(Malformed("bytes after the last record"));
         }
-        let message = legacy::message(rest)?;
-        *rest = &rest[message.bytes().len()..];
+        let message = legacy::message(bytes)?;
         let [key, value] = legacy::key_and_value(&message)?;
         let offset = self.base_offset + message.header().last_offset();
         let timestamp = self.append_time.unwrap_or(message.header().max_timestamp());
-        Ok(Record { offset, timestamp, key, value, headers: Headers::default() })
+        let record = Record { offset, timestamp, key, value, headers: Headers::default() };
+        Ok((record, &bytes[message.bytes().len()..]))
     }
+}
+
+#[cold]
+fn malformed() -> BatchError {
+    Malformed("a malformed record")
 }
 
 /// The inner `None` is null.

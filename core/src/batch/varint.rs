@@ -22,6 +22,28 @@ pub(super) fn write(into: &mut [u8], at: &mut usize, value: i64) {
     *at += 1;
 }
 
+/// Numbers from 0 up to this take one or two bytes.
+pub(super) const SHORT: usize = 1 << 13;
+
+#[inline(always)]
+pub(super) fn short_len(value: usize) -> usize {
+    1 + usize::from(value >= 0x40)
+}
+
+/// Returns where the next thing goes. `None` is -1.
+#[inline(always)]
+pub(super) fn write_short(into: &mut [u8], at: usize, value: Option<usize>) -> usize {
+    match value {
+        None => into[at] = 1,
+        Some(value @ ..0x40) => into[at] = (value << 1) as u8,
+        Some(value) => {
+            (into[at + 1], into[at]) = ((value >> 6) as u8, (value << 1) as u8 | 0x80);
+            return at + 2;
+        }
+    }
+    at + 1
+}
+
 /// Like Java's, this accepts padding and drops surplus high bits.
 #[inline(always)]
 fn read_unsigned(from: &mut &[u8], len_max: usize) -> Option<u64> {
@@ -35,6 +57,7 @@ fn read_unsigned(from: &mut &[u8], len_max: usize) -> Option<u64> {
             Some(u64::from(low & 0x7f) | u64::from(high) << 7)
         }
         _ => {
+            core::hint::cold_path();
             let last = from.iter().take(len_max).position(|&byte| byte < 0x80)?;
             let groups = from.split_off(..=last)?.iter();
             Some(groups.rfold(0, |value, &byte| value << 7 | u64::from(byte & 0x7f)))

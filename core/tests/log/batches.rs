@@ -69,6 +69,27 @@ fn time_deltas_have_64_bits_and_a_sign() {
 
 /// kafkajs and Redpanda used the producer's times.
 #[test]
+fn records_keep_their_shape_where_a_varint_grows() {
+    let edges =
+        || [0, 64, 8192].into_iter().flat_map(|edge: usize| edge.saturating_sub(12)..edge + 2);
+    let (bytes, mut builder) = ([7; 8200], BatchBuilder::new(vec![0xff; 20_000]));
+    let fields = || edges().map(|len| Some(&bytes[..len])).chain([None]);
+    for (key, value) in fields().flat_map(|key| fields().map(move |value| (key, value))) {
+        for number in [1, 63, 64, 8191, 8192] {
+            let mut record = NewRecord::default().timestamp(number.into());
+            (record.key, record.value) = (key, value);
+            builder.clear();
+            builder.push(&NewRecord::default().timestamp(0)).unwrap();
+            builder.skip(number - 1).push(&record).unwrap();
+            let (batch, mut codecs) = (builder.finish().unwrap(), NoCodecs);
+            let read = batch.records(&mut codecs).unwrap().last().unwrap().unwrap();
+            assert_eq!((read.offset, read.timestamp), (number.into(), number.into()));
+            assert_eq!((read.key, read.value), (key, value));
+        }
+    }
+}
+
+#[test]
 fn log_append_time_replaces_every_timestamp() {
     let bytes = build(|builder| {
         builder.push(&NewRecord::new(b"a").timestamp(1000)).unwrap();

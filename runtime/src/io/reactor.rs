@@ -117,7 +117,9 @@ impl Reactor {
     }
 
     pub(crate) fn push(&self) {
-        if !self.bell.has_rung() {
+        // The credit for what is to go may have arrived, with no keeper to take it in.
+        let unattended = !self.own_thread && self.has_connections.load(Ordering::Relaxed);
+        if !self.bell.has_rung() && !unattended {
             return;
         }
         match self.sit_as_guest() {

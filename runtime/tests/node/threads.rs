@@ -290,6 +290,32 @@ fn a_caller_driven_node_sends_every_flush_and_acknowledgement_without_a_poll() {
 }
 
 #[test]
+fn a_flush_on_a_caller_driven_node_takes_in_the_credit_that_it_needs() {
+    bounded(|| {
+        let a = Node::builder().caller_driven().listen(LOOPBACK).start().unwrap();
+        let b = Node::builder().caller_driven().start().unwrap();
+        let mut writer = a.writer(EDGE, Route::forward()).unwrap();
+        let options = GateOptions::new().exclusive_segments(1);
+        let mut gate = b.gate_with(&[Source::new(a.url(), EDGE, 0)], options).unwrap();
+        while a.usage().requests == 0 {
+            [&a, &b].into_iter().for_each(|node| node.poll(Duration::ZERO));
+        }
+        for number in 0..10 {
+            writer.emit(&[number]).unwrap();
+            while gate
+                .try_next_record()
+                .unwrap()
+                .map(|it| assert_eq!(*it.unwrap(), [number]))
+                .is_pending()
+            {
+                writer.flush().unwrap();
+                b.poll(Duration::ZERO);
+            }
+        }
+    });
+}
+
+#[test]
 fn a_callers_event_loop_is_woken_though_another_thread_has_done_the_io() {
     for polls_first in [true, false] {
         let node = small().caller_driven().start().unwrap();

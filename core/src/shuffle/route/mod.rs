@@ -57,8 +57,9 @@ impl Route {
         Self { kind, subpartitions, next: 0 }
     }
 
-    const fn round_robin(consumers: usize) -> Self {
-        Self::new(Kind::RoundRobin { random_start: false }, consumers)
+    const fn round_robin(consumers: usize, random_start: bool) -> Self {
+        let kind = if consumers == 1 { Kind::First } else { Kind::RoundRobin { random_start } };
+        Self::new(kind, consumers)
     }
 
     /// Everything to a single consumer.
@@ -73,7 +74,7 @@ impl Route {
 
     /// Round robin, from a random start. For a few consumers per producer, see [`Rescale`].
     pub const fn rebalance(consumers: usize) -> Self {
-        Self::new(Kind::RoundRobin { random_start: true }, consumers)
+        Self::round_robin(consumers, true)
     }
 
     /// Each record to a consumer drawn at random.

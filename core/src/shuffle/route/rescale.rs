@@ -35,7 +35,7 @@ impl Rescale {
     pub fn route(&self, producer: u32) -> Route {
         let fed =
             self.first_consumer(u64::from(producer) + 1) - self.first_consumer(producer.into());
-        Route::round_robin(if self.producers >= self.consumers { 1 } else { fed as usize })
+        Route::round_robin(if self.producers >= self.consumers { 1 } else { fed as usize }, false)
     }
 
     /// The producers that `consumer` reads, each with the subpartition to ask it for.

@@ -26,6 +26,8 @@ pub(super) struct RemoteChannel {
     /// The part of `credit` that the producer has not been told of.
     unannounced: u32,
     pub(super) backlog: u32,
+    /// Whether a buffer has arrived since the reader last finished one.
+    reader_is_behind: bool,
     sequence: u32,
     pub(super) queue: SegmentQueue,
     pub(super) marks: Marks,
@@ -44,6 +46,7 @@ impl RemoteChannel {
             credit: 0,
             unannounced: 0,
             backlog: 0,
+            reader_is_behind: false,
             sequence: 0,
             queue: SegmentQueue::default(),
             marks: Marks::default(),
@@ -139,12 +142,21 @@ impl State {
         self.pool.store.push(&mut remote.queue, builder.into_consumer(skip.into()));
         remote.sequence = sequence.wrapping_add(1);
         remote.credit -= 1;
-        remote.backlog = backlog;
+        (remote.backlog, remote.reader_is_behind) = (backlog, true);
         self.mark_ready(id);
         self.grant_credit(id);
         self.announce_credit(id);
         self.announce(refund);
         Ok(())
+    }
+
+    /// The reader has finished a buffer.
+    pub(super) fn announce_waiting_credit(&mut self, id: Id<Channel>) {
+        if let Upstream::Remote(remote) = &mut self.channels[id].upstream
+            && mem::take(&mut remote.reader_is_behind)
+        {
+            self.announce_credit(id);
+        }
     }
 
     pub(super) fn receive_mark(
@@ -266,8 +278,16 @@ impl State {
 
     /// Credit is held back while the producer has over three times as much, to go in fewer frames.
     fn announce_credit(&mut self, id: Id<Channel>) {
-        let RemoteChannel { credit, unannounced, .. } = *self.channels[id].remote_mut();
-        if unannounced > 0 && unannounced.saturating_mul(4) >= credit {
+        let RemoteChannel { credit, unannounced, backlog, reader_is_behind, .. } =
+            *self.channels[id].remote_mut();
+        if unannounced == 0 || unannounced.saturating_mul(4) < credit {
+            return;
+        }
+        // Sending takes as long as the data took to come. So if the producer is in no need, the
+        // reader goes first, and the credit can travel with its reply.
+        if reader_is_behind && backlog == 0 && unannounced < credit {
+            self.queue_channel(id);
+        } else {
             self.schedule_channel(id);
         }
     }

@@ -162,10 +162,16 @@ impl State {
     }
 
     pub(super) fn schedule_channel(&mut self, channel: Id<Channel>) {
-        let Some(peer) = self.channels[channel].remote_mut().peer else { return };
-        if self.asking_chain.push_back(&mut self.peers[peer].asking, channel) {
+        if let Some(peer) = self.queue_channel(channel) {
             self.mark_busy(peer);
         }
+    }
+
+    /// Has the channel speak when its peer is next served, whenever that is.
+    pub(super) fn queue_channel(&mut self, channel: Id<Channel>) -> Option<Id<Peer>> {
+        let peer = self.channels[channel].remote_mut().peer?;
+        self.asking_chain.push_back(&mut self.peers[peer].asking, channel);
+        Some(peer)
     }
 
     pub(crate) fn refuse(&mut self, id: Id<Peer>, channel: u64) -> Result<(), Violation> {

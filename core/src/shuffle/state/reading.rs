@@ -96,6 +96,7 @@ impl State {
             self.ready_chain.push_front(&mut self.gates[reader].ready, id);
         }
         self.release_slice(slice);
+        self.announce_waiting_credit(id);
     }
 
     pub(in crate::shuffle) fn set_paused(&mut self, id: Id<Channel>, paused: bool) {

@@ -153,6 +153,27 @@ fn credit_is_held_back_until_it_is_a_quarter_of_the_whole() {
 }
 
 #[test]
+fn credit_that_the_producer_can_wait_for_is_sent_after_the_reader_has_had_its_turn() {
+    let producer = Producer::connect();
+    let (mut gate, channel) = producer.accept(2);
+    let wants_to_send = || producer.consumer.with(|state| state.next_busy_peer()).is_some();
+    assert!(wants_to_send(), "the request");
+    producer.send(channel, 0, 0, EMPTY_RECORD).unwrap();
+    assert_eq!(gate.try_advance(), Ok(Step::Record));
+    assert!(!wants_to_send());
+    assert_eq!(gate.try_advance(), Ok(Step::Empty));
+    assert!(wants_to_send());
+    assert_eq!(producer.hear(), [Message::Credit { channel, credit: 1 }]);
+
+    // Unless it can travel with something else.
+    producer.send(channel, 1, 0, EMPTY_RECORD).unwrap();
+    assert_eq!(producer.hear(), [Message::Credit { channel, credit: 1 }]);
+    // A producer that has none left does not wait for the reader.
+    (2..4).for_each(|sequence| producer.send(channel, sequence, 0, EMPTY_RECORD).unwrap());
+    assert!(wants_to_send());
+}
+
+#[test]
 fn a_channel_that_has_ended_neither_keeps_nor_gets_credit() {
     let producer = Producer::connect();
     let (mut gate, channel) = producer.accept(2);

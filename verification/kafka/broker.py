@@ -1,11 +1,18 @@
 """One real KRaft node on loopback, and Kafka's Java programs."""
 
 import os
+import re
 import socket
 import subprocess
 from pathlib import Path
 
 from harness import Process, eventually, free_port
+
+# These tell what the broker recovers, and how long that takes.
+LOGGERS = [
+    f"-Dorg.slf4j.simpleLogger.log.{name}=info"
+    for name in ("kafka.log.LogManager", "org.apache.kafka.storage.internals.log.LogLoader")
+]
 
 
 def java(*arguments: object, tuned: bool = False) -> list[str]:
@@ -50,7 +57,7 @@ class Broker:
 
     def __enter__(self) -> Process:
         with open(self.output, "ab") as output:
-            words = java("kafka.Kafka", self.properties, tuned=self.tuned)
+            words = java(*LOGGERS, "kafka.Kafka", self.properties, tuned=self.tuned)
             self.process = subprocess.Popen(words, stdout=output, stderr=output)
         try:
             eventually(self.is_up)
@@ -65,6 +72,11 @@ class Broker:
             self.process.wait(90)
         finally:
             self.process.kill()
+
+    def wait_to_say(self, pattern: str) -> str:
+        """Returns the pattern's group."""
+        eventually(lambda: re.search(pattern, self.output.read_text()), 600)
+        return str(re.findall(pattern, self.output.read_text())[0])
 
     def is_up(self) -> bool:
         if self.process.poll() is not None:

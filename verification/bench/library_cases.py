@@ -1,0 +1,137 @@
+"""The shuffle and the batches, beside Flink, timely, `kafka-protocol` and the limits."""
+
+from collections.abc import Callable
+
+from figures import (
+    BYTES,
+    CORE,
+    MICROSECONDS,
+    PENSTOCK,
+    RECORDS,
+    SECONDS,
+    Case,
+    Measured,
+    Row,
+    Scale,
+    Unit,
+    flink,
+    ours,
+    peers,
+)
+
+SOCKET = "raw socket"
+CALLER_DRIVEN = "caller-driven"
+
+
+def each_round(measure: Callable[[Scale], Measured]) -> Case:
+    return lambda scale, rounds: (it for _ in range(rounds) for it in measure(scale))
+
+
+def shuffle(row: Row, via: str, route: str, size: int, channels: int) -> Case:
+    def measure(scale: Scale) -> Measured:
+        per_record = size if row.unit == BYTES else 1
+        work, against = (route, size, channels), dict(row.targets)
+        rate = ours(scale, "shuffle", via, *work)[0] * per_record
+        yield row, PENSTOCK, rate
+        if "timely" in against:
+            yield row, "timely", peers(scale, "timely", via)[0]
+        if via == "local" and channels == 1:
+            yield row, "raw hand-off", ours(scale, "hand-off", size)[0]
+        if SOCKET in against:
+            sleeping, polled = ours(scale, "socket")
+            yield row, SOCKET, sleeping
+            yield row, "the same, polled", polled
+            yield row, "the same, copied and checked", ours(scale, "socket", size)[0] * size
+        if via == "tcp":
+            threads = Row(f"{row.name}, own threads", row.unit, ((CALLER_DRIVEN, 0.75),))
+            yield (
+                threads,
+                PENSTOCK,
+                ours(scale, "shuffle", "tcp-own-threads", *work)[0] * per_record,
+            )
+            yield threads, CALLER_DRIVEN, rate
+        yield row, "Flink", flink(scale, "shuffle", via, *work)[0] * per_record
+
+    return each_round(measure)
+
+
+def latency(pace: str) -> Case:
+    def measure(scale: Scale) -> Measured:
+        median = Row(f"TCP one way, {pace}, p50", MICROSECONDS, ((SOCKET, 1.5),))
+        tail = Row(f"TCP one way, {pace}, p99", MICROSECONDS, (("Flink", 1),))
+        contenders = {
+            PENSTOCK: ours(scale, "latency", "penstock", pace),
+            SOCKET: ours(scale, "latency", "socket", pace),
+        }
+        if pace != "ping-pong":
+            contenders["Flink"] = flink(scale, "latency", pace)
+        for name, (p50, p99) in contenders.items():
+            yield median, name, p50
+            if "Flink" in contenders:
+                yield tail, name, p99
+
+    return each_round(measure)
+
+
+@each_round
+def batches(scale: Scale) -> Measured:
+    peer = "kafka-protocol"
+    rows = Row("Batch encode", RECORDS, ((peer, 2),)), Row("Batch decode", RECORDS, ((peer, 8),))
+    for name, run in (PENSTOCK, ours), (peer, peers):
+        for row, rate in zip(rows, run(scale, "batch"), strict=True):
+            yield row, name, rate
+
+
+@each_round
+def growth(scale: Scale) -> Measured:
+    for via, name in ("local", "Local"), ("tcp", "TCP"):
+        row = Row(f"{name}, keyed 8 B, 10,000 channels", RECORDS, (("1,000 channels", 0.4),))
+        for contender, channels in (PENSTOCK, 10_000), ("1,000 channels", 1000):
+            yield row, contender, ours(scale, "shuffle", via, "key", 8, channels)[0]
+    for contender, count in (PENSTOCK, 64), ("1 peer", 1):
+        yield Row("TCP, 100 B, 64 peers", RECORDS), contender, ours(scale, "peers", count, 100)[0]
+
+
+@each_round
+def idle(scale: Scale) -> Measured:
+    share, size = ours(scale._replace(seconds=4 * scale.seconds), "idle")
+    yield Row("Idle node, 100 channels", CORE), PENSTOCK, share
+    yield Row("Idle channel's tables", Unit("B", 1)), PENSTOCK, size
+
+
+@each_round
+def barriers(scale: Scale) -> Measured:
+    aligned, unaligned, debloated = ours(scale, "barrier")
+    row = Row("Unaligned barrier", SECONDS, (("aligned", 0.05),))
+    yield row, PENSTOCK, unaligned
+    yield row, "aligned", aligned
+    yield Row("Aligned barrier, debloated to 0.2 s", SECONDS), PENSTOCK, debloated
+
+
+def records(name: str, *targets: tuple[str, float]) -> Row:
+    return Row(name, RECORDS, targets)
+
+
+def sized(name: str) -> Row:
+    return Row(name, BYTES, ((SOCKET, 0.85),))
+
+
+CASES: dict[str, Case] = {
+    name: shuffle(row, name.split("-")[0], route, size, channels)
+    for name, route, size, channels, row in [
+        ("local-8", "rebalance", 8, 1, records("Local, 8 B", ("Flink", 7), ("timely", 1.3))),
+        ("local-100", "key", 8, 100, records("Local, keyed 8 B, 100 channels", ("Flink", 6))),
+        ("local-1000", "key", 8, 1000, records("Local, keyed 8 B, 1,000 channels", ("Flink", 6))),
+        ("local-1k", "rebalance", 1024, 1, records("Local, 1 KiB", ("raw hand-off", 0.7))),
+        ("tcp-8", "rebalance", 8, 1, records("TCP, 8 B", ("Flink", 4.5), ("timely", 1.3))),
+        ("tcp-keyed", "key", 100, 100, records("TCP, keyed 100 B, 100 channels", ("Flink", 3))),
+        ("tcp-1k", "rebalance", 1024, 1, sized("TCP, 1 KiB")),
+        ("tcp-32k", "rebalance", 32768, 1, sized("TCP, 32 KiB")),
+    ]
+} | {
+    **{pace: latency(pace) for pace in ("polling", "sleeping", "ping-pong")},
+    "batches": batches,
+    "growth": growth,
+    "idle": idle,
+    "barriers": barriers,
+}

@@ -1,0 +1,119 @@
+//! A cached log of 16 KiB batches, in bytes per second.
+
+use std::fs::{self, File};
+use std::hint::black_box;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+
+use penstock::batch::{Batch, BatchBuilder, NewRecord};
+use penstock::log::{Durability, FileKind, Log, ReadOptions};
+use penstock_bench::{RECORDS_PER_BATCH, TIMESTAMP, VALUE, rate};
+
+use crate::limits::drain;
+use crate::shuffle::nodes;
+use crate::wire::Wire;
+
+/// Penstock, and then plain `write`.
+pub(crate) fn append(bytes: u64) -> [f64; 2] {
+    let plain = || {
+        let mut file = tempfile::tempfile().unwrap();
+        let rate = store(bytes, |batch| file.write_all(batch.bytes()).unwrap());
+        assert!(file.metadata().unwrap().len() >= bytes);
+        rate
+    };
+    // A virtual machine's memory is slow the first time that it is used.
+    plain();
+    let ours = {
+        let directory = tempfile::tempdir().unwrap();
+        fill(&open(directory.path()), bytes)
+    };
+    [ours, plain()]
+}
+
+/// Penstock, plain `sendfile`, and polled `sendfile` to a reader that computes a CRC.
+pub(crate) fn fetch(bytes: u64) -> [f64; 3] {
+    let directory = tempfile::tempdir().unwrap();
+    let log = open(directory.path());
+    fill(&log, bytes);
+    log.sync().unwrap();
+    let file = File::open(directory.path().join(FileKind::Log.of(0).to_string())).unwrap();
+    let size = file.metadata().unwrap().len();
+    let checked = |total: u64| Some(total).filter(|&total| total == size).expect("every byte");
+
+    let ([server, _], [_, client]) = (nodes("tcp-own-threads", 1), nodes("tcp", 1));
+    server.serve_log("bench", &log);
+    let ours = || {
+        let mut reader = client.log_reader(server.url(), "bench", ReadOptions::new());
+        let sizes = std::iter::from_fn(|| Some(reader.next_batch().unwrap()?.bytes().len() as u64));
+        checked(sizes.sum())
+    };
+    let send = |socket: Wire| socket.send_file(&file);
+    ours();
+    [
+        rate(ours),
+        rate(|| checked(drain(false, send, |_| ()))),
+        rate(|| checked(drain(true, send, |bytes| _ = black_box(crc_fast::crc32_iscsi(bytes))))),
+    ]
+}
+
+/// Opening a log of which nothing is known to be synced, and then only reading its files.
+pub(crate) fn recover(directory: &Path) -> [f64; 2] {
+    let files = |extension: &'static str| {
+        let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+        paths.filter(move |path| path.extension().is_some_and(|it| it == extension))
+    };
+    let (mut block, mut size) = (vec![0; 256 << 10], 0);
+    let mut read = |path: PathBuf| {
+        let mut file = File::open(path).unwrap();
+        std::iter::from_fn(|| Some(file.read(&mut block).unwrap() as u64).filter(|&len| len > 0))
+            .sum::<u64>()
+    };
+    let plain = rate(|| {
+        size = files("log").map(&mut read).sum();
+        size
+    });
+    files("checkpoint").chain(files("index")).for_each(|path| fs::remove_file(path).unwrap());
+    let mut log = None;
+    let ours = rate(|| {
+        log = Some(open(directory));
+        size
+    });
+    let records = log.unwrap().extent().unwrap().end_offset();
+    assert_eq!(records / RECORDS_PER_BATCH as u64, size / batch_size(), "every batch is kept");
+    [ours, plain]
+}
+
+fn open(directory: &Path) -> Log {
+    Log::builder(Durability::OperatingSystem).open(directory).unwrap()
+}
+
+fn fill(log: &Log, bytes: u64) -> f64 {
+    let mut records = 0;
+    let rate = store(bytes, |batch| records = log.append_batch(batch).unwrap().end);
+    assert!(records / RECORDS_PER_BATCH as u64 * batch_size() >= bytes);
+    rate
+}
+
+/// Gives `append` ready-made batches, whose time moves on by a millisecond each megabyte.
+fn store(bytes: u64, mut append: impl FnMut(&Batch<'_>)) -> f64 {
+    let (mut builder, mut stored) = (BatchBuilder::new(vec![0; 16 << 10]), 0);
+    rate(|| {
+        while stored < bytes {
+            let batch = build(&mut builder, TIMESTAMP + (stored >> 20) as i64);
+            (0..64).for_each(|_| append(&batch));
+            stored += 64 * batch.bytes().len() as u64;
+        }
+        stored
+    })
+}
+
+fn build(builder: &mut BatchBuilder<Vec<u8>>, timestamp: i64) -> Batch<'_> {
+    builder.clear();
+    let record = NewRecord::new(&VALUE).timestamp(timestamp);
+    (0..RECORDS_PER_BATCH).for_each(|_| builder.push(&record).unwrap());
+    builder.finish().unwrap()
+}
+
+fn batch_size() -> u64 {
+    build(&mut BatchBuilder::new(vec![0; 16 << 10]), TIMESTAMP).bytes().len() as u64
+}

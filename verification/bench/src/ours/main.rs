@@ -1,0 +1,39 @@
+//! `bench-ours SECONDS CASE...` measures Penstock, or the machine's limit for the same work.
+
+mod barrier;
+mod batch;
+mod idle;
+mod instructions;
+mod latency;
+mod limits;
+mod log;
+mod shuffle;
+mod wire;
+
+use std::path::Path;
+
+use penstock_bench::number;
+
+fn main() {
+    penstock_bench::run(|time, words| match *words {
+        ["shuffle", via, route, len, channels] => {
+            vec![shuffle::run(time, via, route, number(len), number(channels))]
+        }
+        ["peers", peers, len] => vec![shuffle::from_peers(time, number(peers), number(len))],
+        ["hand-off", len] => vec![limits::hand_off(time, number(len))],
+        ["socket"] => [false, true].map(|polls| limits::socket(time, polls)).into(),
+        ["socket", len] => vec![limits::socket_with_records(time, number(len))],
+        ["latency", wire, pace] => latency::run(time, wire, pace).into(),
+        ["batch"] => batch::run(time).into(),
+        ["append", bytes] => log::append(number(bytes) as u64).into(),
+        ["fetch", bytes] => log::fetch(number(bytes) as u64).into(),
+        ["recover", directory] => log::recover(Path::new(directory)).into(),
+        ["barrier"] => barrier::run().into(),
+        ["idle"] => idle::run(time).into(),
+        ["instructions", via, channels, len, records] => {
+            instructions::run(via, number(channels), number(len), number(records));
+            vec![]
+        }
+        _ => panic!("there is no such case"),
+    });
+}

@@ -50,8 +50,12 @@ def output(*command: object) -> str:
 
 
 def program(path: object) -> Callable[..., list[float]]:
-    """One that takes the seconds and a case, and prints figures."""
-    return lambda scale, *case: [float(it) for it in output(path, scale.seconds, *case).split()]
+    """One that takes the seconds and a case, and prints figures on its last line."""
+
+    def run(scale: Scale, *case: object) -> list[float]:
+        return [float(it) for it in output(path, scale.seconds, *case).splitlines()[-1].split()]
+
+    return run
 
 
 ours = program(Path(os.environ["PENSTOCK_BENCH"], "bench-ours"))

@@ -89,5 +89,6 @@ pub fn run(case: fn(Duration, &[&str]) -> Vec<f64>) {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let words: Vec<_> = arguments.iter().map(String::as_str).collect();
     let time = Duration::from_secs_f64(words[0].parse().expect("seconds"));
-    case(time, &words[1..]).iter().for_each(|figure| println!("{figure}"));
+    let figures: Vec<_> = case(time, &words[1..]).iter().map(f64::to_string).collect();
+    println!("{}", figures.join(" "));
 }

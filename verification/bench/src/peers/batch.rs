@@ -1,7 +1,7 @@
 //! The `kafka-protocol` crate on batches of 100-byte records, in records per second.
 
 use std::hint::black_box;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::records::*;
@@ -12,7 +12,7 @@ const OPTIONS: RecordEncodeOptions =
 
 /// Encoding, and then decoding.
 pub(crate) fn run(time: Duration) -> [f64; 2] {
-    let (records, mut buffer) = (records(), BytesMut::with_capacity(16 << 10));
+    let (records, mut buffer) = (records(TIMESTAMP), BytesMut::with_capacity(16 << 10));
     let encoded = rate_over(time, || {
         buffer.clear();
         RecordBatchEncoder::encode(&mut buffer, black_box(&records), &OPTIONS).unwrap();
@@ -28,13 +28,15 @@ pub(crate) fn run(time: Duration) -> [f64; 2] {
     [encoded, decoded]
 }
 
+/// A broker refuses a time in the future, and deletes one that is long past.
 pub(crate) fn encoded() -> Bytes {
+    let now = UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
     let mut buffer = BytesMut::new();
-    RecordBatchEncoder::encode(&mut buffer, &records(), &OPTIONS).unwrap();
+    RecordBatchEncoder::encode(&mut buffer, &records(now), &OPTIONS).unwrap();
     buffer.freeze()
 }
 
-fn records() -> Vec<Record> {
+fn records(timestamp: i64) -> Vec<Record> {
     let record = |offset: i32| Record {
         transactional: false,
         control: false,
@@ -46,7 +48,7 @@ fn records() -> Vec<Record> {
         offset: offset.into(),
         // The encoder starts a new batch unless these rise together.
         sequence: NO_SEQUENCE + offset,
-        timestamp: TIMESTAMP,
+        timestamp,
         key: None,
         value: Some(Bytes::from_static(&VALUE)),
         headers: Default::default(),

@@ -32,10 +32,7 @@ pub(crate) fn run(time: Duration, via: &str) -> f64 {
             let communication =
                 CommunicationConfig::Cluster { threads, process, addresses, report, zerocopy };
             let config = Config { communication, worker: Default::default() };
-            let process = thread::spawn(move || start(config));
-            // The second would print a complaint if the first were not listening yet.
-            thread::sleep(Duration::from_millis(100));
-            process
+            thread::spawn(move || start(config))
         };
         [0, 1].map(process).into_iter().flat_map(|it| it.join().unwrap()).collect()
     };

@@ -12,4 +12,4 @@ pub(super) use epochs::Epochs;
 pub use epochs::Position;
 pub(super) use index::{Entry, Index, OffsetEntry, TimeEntry};
 pub(super) use scanner::{Check, Scanner};
-pub(super) use segment::{NewEntries, Segment};
+pub(super) use segment::{Indexed, NewEntries, Segment};

@@ -34,12 +34,13 @@ pub(in crate::log) struct Indexed {
 
 /// Entries that a segment has counted, and that have yet to be written.
 #[derive(Default)]
-pub(in crate::log) struct NewEntries {
-    offsets: heapless::Vec<OffsetEntry, 32>,
-    times: heapless::Vec<TimeEntry, 33>,
+pub(in crate::log) struct NewEntries<const N: usize> {
+    offsets: heapless::Vec<OffsetEntry, N>,
+    times: heapless::Vec<TimeEntry, N>,
 }
 
-impl NewEntries {
+impl<const N: usize> NewEntries<N> {
+    /// There are never more times than offsets.
     pub(in crate::log) fn is_full(&self) -> bool {
         self.offsets.is_full()
     }
@@ -100,11 +101,11 @@ impl Segment {
     }
 
     /// Counts a batch that has been written at the end. `entries` must not be full.
-    pub(in crate::log) fn add(
+    pub(in crate::log) fn add<const N: usize>(
         &mut self,
         header: &BatchHeader,
         interval: u32,
-        entries: &mut NewEntries,
+        entries: &mut NewEntries<N>,
     ) {
         if self.size == 0 {
             self.first_timestamp = header.max_timestamp();
@@ -126,10 +127,10 @@ impl Segment {
     }
 
     /// Times go first: a lookup by time trusts them as far as the offsets reach.
-    pub(in crate::log) fn write(
+    pub(in crate::log) fn write<const N: usize>(
         &self,
         storage: &dyn Storage,
-        entries: &mut NewEntries,
+        entries: &mut NewEntries<N>,
     ) -> Result<(), StorageError> {
         let NewEntries { offsets, times } = entries;
         let written = self
@@ -142,7 +143,7 @@ impl Segment {
 
     /// Indexes the latest timestamp, as Kafka does on rolling and closing.
     pub(in crate::log) fn seal(&mut self, storage: &dyn Storage) -> Result<(), StorageError> {
-        let (mut sealed, mut entries) = (*self, NewEntries::default());
+        let (mut sealed, mut entries) = (*self, NewEntries::<1>::default());
         sealed.index_time(&mut entries);
         sealed.write(storage, &mut entries)?;
         *self = sealed;
@@ -162,7 +163,7 @@ impl Segment {
         ]
     }
 
-    fn index_time(&mut self, entries: &mut NewEntries) {
+    fn index_time<const N: usize>(&mut self, entries: &mut NewEntries<N>) {
         if self.max_timestamp > self.indexed.timestamp {
             let offset = ((self.offset_of_max_timestamp - self.base) as u32).into();
             entries.times.extend([TimeEntry { timestamp: self.max_timestamp.into(), offset }]);

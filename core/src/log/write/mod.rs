@@ -14,7 +14,7 @@ pub use recovery::Recovered;
 pub use repair::{Loss, repair};
 pub use sync::PendingSync;
 
-use super::format::{Checkpoint, NewEntries, Segment};
+use super::format::{Checkpoint, Indexed, NewEntries, Segment};
 use super::{Extent, FileKind, LogError, Storage, StorageError, View};
 use crate::batch::{Batch, BatchHeader, Codecs, NO_TIMESTAMP};
 
@@ -71,6 +71,8 @@ pub struct Log<S> {
     active: Segment,
     /// When the active segment was first appended to, for records that have no time of their own.
     active_since: Option<i64>,
+    /// Index entries that wait to share a write, and how far the files reach without them.
+    unwritten: Option<(NewEntries<4>, Indexed)>,
     leader_epoch: i32,
     checkpoint: Checkpoint,
     extent: Extent,
@@ -104,11 +106,12 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
             })?;
             return Err(error.into());
         }
-        let (indexed, mut entries) = (self.active.indexed, NewEntries::default());
-        self.active.add(&header, self.config.index_interval, &mut entries);
-        // The batch is stored whether or not it is indexed, and the next one tries again.
-        if self.active.write(&*self.storage, &mut entries).is_err() {
-            self.active.indexed = indexed;
+        let (entries, _) =
+            self.unwritten.get_or_insert((NewEntries::default(), self.active.indexed));
+        self.active.add(&header, self.config.index_interval, entries);
+        // Each large batch has an entry, and writing that would add a fifth to the cost of the batch.
+        if entries.is_full() || header.size() as u64 <= self.config.index_interval.into() {
+            self.write_index();
         }
         self.active_since.get_or_insert(now);
         (self.extent.end_offset, self.extent.last_size) =
@@ -120,6 +123,7 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
     pub fn roll(&mut self) -> Result<(), LogError> {
         self.check_running()?;
         if self.active.size > 0 {
+            self.write_index();
             self.active.seal(&*self.storage)?;
             self.active = Segment::create(&*self.storage, self.active.next_offset)?;
             self.active_since = None;
@@ -131,6 +135,7 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
     /// Syncs everything, and notes that the next opening has nothing to recover.
     pub fn close(&mut self) -> Result<(), LogError> {
         self.or_stop(|log| {
+            log.write_index();
             // With no space for the last time entry, a lookup scans for it.
             log.active.seal(&*log.storage).or_else(|_| log.active.trim_indexes(&*log.storage))?;
             log.checkpoint.open = false;
@@ -153,6 +158,16 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
     /// What opening the log found.
     pub fn recovered(&self) -> Recovered {
         self.recovered
+    }
+
+    /// Batches are stored whether or not they are indexed, and the next one tries again.
+    fn write_index(&mut self) {
+        if let Some((entries, written)) = &mut self.unwritten
+            && self.active.write(&*self.storage, entries).is_err()
+        {
+            self.active.indexed = *written;
+        }
+        self.unwritten = None;
     }
 
     fn must_roll(&self, header: &BatchHeader, now: i64) -> bool {

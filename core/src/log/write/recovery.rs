@@ -57,6 +57,7 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
             config,
             active,
             active_since: None,
+            unwritten: None,
             leader_epoch,
             checkpoint,
             durable_offset: 0,
@@ -174,7 +175,7 @@ fn replay(
 ) -> Result<(), LogError> {
     Segment::create_indexes(storage, segment.base)?;
     (scanner.position, scanner.next_offset) = (segment.size, segment.next_offset);
-    let mut entries = NewEntries::default();
+    let mut entries = NewEntries::<32>::default();
     loop {
         let next = scanner.next(&mut Check::Crc);
         if let Ok(Some((_, header))) = &next {

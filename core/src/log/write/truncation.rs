@@ -15,6 +15,7 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
     /// inside a batch, for the whole batch goes. `buffer` is as for [`open`](Self::open).
     pub fn truncate(&mut self, offset: u64, buffer: &mut [u8]) -> Result<u64, LogError> {
         self.sync()?;
+        self.write_index();
         let Some(found) = self.view().find(offset, None)? else {
             return Ok(self.active.next_offset);
         };

@@ -83,6 +83,29 @@ fn any_lookup_scans_at_most_one_interval_and_one_batch() {
     assert_eq!(damage(&disk), []);
 }
 
+#[test]
+fn large_batches_are_found_while_their_entries_wait_to_be_written() {
+    let (disk, mut settings) = (Disk::new(), config(1 << 20));
+    settings.index_interval = 500;
+    let mut log = open(&disk, settings).unwrap();
+    let entries = || disk.files()[&OFFSETS].len() / 8;
+    for number in 0..11 {
+        append(&mut log, &sized(1000, &[number as i64], 0)).unwrap();
+        // The first batch needs no entry.
+        assert_eq!(entries(), number / 4 * 4);
+        for start in [Start::Offset(number as u64), Start::Time(number as i64)] {
+            disk.take_reads(FIRST);
+            assert_eq!(bases(&fetch(log.view(), start, 0).unwrap()), [number as u64]);
+            assert!(disk.take_reads(FIRST)[0].start + 4000 >= number as u64 * 1000, "{start:?}");
+        }
+    }
+    let crashed = copy(&disk);
+    log.close().unwrap();
+    assert_eq!((entries(), damage(&disk)), (10, vec![]));
+    open(&crashed, settings).unwrap().close().unwrap();
+    assert!([OFFSETS, TIMES].iter().all(|name| crashed.files()[name] == disk.files()[name]));
+}
+
 /// Redpanda stored a client's unset maximum as it was, which hid the batch from a lookup by time.
 #[test]
 fn an_unset_maximum_timestamp_is_worked_out() {

@@ -1,5 +1,7 @@
 //! Indexes, lookups and fetch plans.
 
+use std::cell::Cell;
+
 use penstock_core::batch::*;
 use penstock_core::log::*;
 use penstock_simulator::Disk;
@@ -104,6 +106,82 @@ fn large_batches_are_found_while_their_entries_wait_to_be_written() {
     assert_eq!((entries(), damage(&disk)), (10, vec![]));
     open(&crashed, settings).unwrap().close().unwrap();
     assert!([OFFSETS, TIMES].iter().all(|name| crashed.files()[name] == disk.files()[name]));
+}
+
+/// A disk as it was for so many openings of a file, and then as it became.
+struct Changing([Disk; 2], Cell<usize>);
+
+impl Storage for Changing {
+    fn open(&self, name: FileName) -> Result<Option<File>, StorageError> {
+        self.0[usize::from(self.1.replace(self.1.get().saturating_sub(1)) == 0)].open(name)
+    }
+
+    fn segment_at_or_before(&self, offset: u64) -> Option<u64> {
+        self.0[0].segment_at_or_before(offset)
+    }
+
+    fn segment_at_or_after(&self, offset: u64) -> Option<u64> {
+        self.0[0].segment_at_or_after(offset)
+    }
+
+    fn create(&self, _: FileName) -> Result<(), StorageError> {
+        unreachable!("a reader changes nothing")
+    }
+
+    fn write(&self, _: FileName, _: u64, _: &[&[u8]]) -> Result<(), StorageError> {
+        unreachable!("a reader changes nothing")
+    }
+
+    fn cut(&self, _: FileName, _: u64) -> Result<(), StorageError> {
+        unreachable!("a reader changes nothing")
+    }
+
+    fn rename(&self, _: FileName, _: FileName) -> Result<(), StorageError> {
+        unreachable!("a reader changes nothing")
+    }
+
+    fn remove(&self, _: FileName) -> Result<(), StorageError> {
+        unreachable!("a reader changes nothing")
+    }
+
+    fn sync(&self, _: FileName) -> Result<(), StorageError> {
+        unreachable!("a reader changes nothing")
+    }
+
+    fn sync_directory(&self) -> Result<(), StorageError> {
+        unreachable!("a reader changes nothing")
+    }
+}
+
+#[test]
+fn a_lookup_by_time_misses_nothing_whenever_the_waiting_entries_are_written() {
+    for times in [[0, 1, 2, 3, 4, 5, 6, 7, 8], [0, 1, 2, 3, 4, 9, 3, 3, 3]] {
+        let (disk, mut settings) = (Disk::new(), config(1 << 20));
+        settings.index_interval = 500;
+        let mut log = open(&disk, settings).unwrap();
+        times[..8].iter().for_each(|&time| _ = append(&mut log, &sized(1000, &[time], 0)).unwrap());
+        let (before, extent) = (copy(&disk), *log.extent());
+        append(&mut log, &sized(1000, &[times[8]], 0)).unwrap();
+        for openings in 0..8 {
+            let storage = Changing([before.clone(), disk.clone()], Cell::new(openings));
+            let found = fetch(View::new(&storage, &extent), Start::Time(5), 0).unwrap();
+            assert_eq!(bases(&found), [5], "{times:?} after {openings}");
+        }
+    }
+}
+
+#[test]
+fn a_disk_that_fills_between_the_two_indexes_leaves_both_in_order() {
+    let (disk, mut settings) = (Disk::new(), config(1 << 20));
+    settings.index_interval = 500;
+    let mut log = open(&disk, settings).unwrap();
+    (0..4).for_each(|time| _ = append(&mut log, &sized(1000, &[time], 0)).unwrap());
+    let used: usize = disk.files().values().map(Vec::len).sum();
+    disk.set_capacity(Some(used + 1000 + 4 * 12));
+    append(&mut log, &sized(1000, &[4], 0)).unwrap();
+    disk.set_capacity(None);
+    append(&mut log, &sized(100, &[50], 0)).unwrap();
+    assert_eq!(damage(&disk), []);
 }
 
 /// Redpanda stored a client's unset maximum as it was, which hid the batch from a lookup by time.

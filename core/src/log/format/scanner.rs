@@ -94,6 +94,10 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
+    pub(in crate::log) fn rewind(&mut self) {
+        (self.position, self.next_offset) = (0, self.segment);
+    }
+
     /// The next batch's position and header. On damage, the scanner stays where it is.
     pub(in crate::log) fn next(
         &mut self,

@@ -168,21 +168,28 @@ impl<'a> View<'a> {
             Some(reaching) => {
                 scanner.seek(self.storage, scanner.segment + u64::from(reaching.offset.get()))
             }
-            None => self.last_time_entry(scanner).map(drop),
+            None => {
+                // The writer may have indexed the batch since that search.
+                if self.last_time_entry(scanner)?.is_some_and(|it| it.timestamp.get() >= timestamp)
+                {
+                    scanner.rewind();
+                }
+                Ok(())
+            }
         }
     }
 
     /// Returns the last time entry, and skips batches that are no later than it.
     fn last_time_entry(&self, scanner: &mut Scanner<'_>) -> Result<Option<TimeEntry>, LogError> {
-        let Some(last) = Index::<TimeEntry>::open(self.storage, scanner.segment)?.last()? else {
-            return Ok(None);
-        };
+        // Times are written first, so those that are read second cover the offsets.
         scanner.seek(self.storage, u64::MAX)?;
+        let last = Index::<TimeEntry>::open(self.storage, scanner.segment)?.last()?;
+        let latest = last.map_or(i64::MIN, |entry| entry.timestamp.get());
         // If the last indexed batch is later, the time index has been cut short.
-        if scanner.claimed()?.is_some_and(|header| header.max_timestamp() > last.timestamp.get()) {
-            (scanner.position, scanner.next_offset) = (0, scanner.segment);
+        if last.is_none() || scanner.claimed()?.is_some_and(|it| it.max_timestamp() > latest) {
+            scanner.rewind();
         }
-        Ok(Some(last))
+        Ok(last)
     }
 
     fn segments_from(&self, offset: u64) -> impl Iterator<Item = u64> + use<'a> {

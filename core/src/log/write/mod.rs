@@ -166,6 +166,9 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
             && self.active.write(&*self.storage, entries).is_err()
         {
             self.active.indexed = *written;
+            // Entries that did get written would be left out of order, behind the next ones.
+            let _the_next_call_reports_it =
+                self.or_stop(|log| Ok(log.active.trim_indexes(&*log.storage)?));
         }
         self.unwritten = None;
     }

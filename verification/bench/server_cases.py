@@ -43,7 +43,9 @@ def servers() -> Iterator[list[Server]]:
     """Penstock's endpoint and a broker. Each is idle while the other is measured."""
     with tempfile.TemporaryDirectory() as home:
         address = f"127.0.0.1:{free_port()}"
-        broker = Broker(Path(home), "log.segment.delete.delay.ms=0", tuned=True)
+        # The kernel then sizes the broker's socket buffers, as it does the endpoint's.
+        sockets = (f"socket.{way}.buffer.bytes=-1" for way in ("send", "receive"))
+        broker = Broker(Path(home), "log.segment.delete.delay.ms=0", *sockets, tuned=True)
         with subprocess.Popen(command("serve", Path(home, "root"), "--kafka", address)) as endpoint:
             try:
                 with broker as process:

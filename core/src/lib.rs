@@ -34,6 +34,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! Items that these pages hide are for Penstock's other crates, and may change in any version.
+//!
 //! # Features
 //!
 //! - `std` guards the node's tables with a mutex, and lets `String` and `Vec<u8>` be keys. Without
@@ -56,9 +58,10 @@ pub mod batch;
 pub mod log;
 
 mod shuffle;
-pub mod transport;
 
 pub mod logged;
+
+pub mod transport;
 
 mod link;
 mod node;

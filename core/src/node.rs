@@ -3,7 +3,7 @@
 use core::time::Duration;
 
 use crate::link::{Driver, Links, Settings, Token};
-use crate::memory::{ALIGNMENT_MAX, Counted, Region, capacity};
+use crate::memory::{Counted, Region, capacity};
 use crate::shuffle::{Exchange, Limits, NODE_NAME_MAX, Shared};
 use crate::text::Text;
 use crate::time::Instant;
@@ -27,6 +27,7 @@ pub struct Config<'a> {
     /// How long a peer may be silent before its channels fail. 30 s by default.
     pub peer_timeout: Duration,
     /// When dialling a URL of the first scheme fails, its address is tried with the second.
+    #[doc(hidden)]
     pub fallback: Option<[&'static str; 2]>,
     /// Reads the clock that the driver's `now` comes from. Waits begin and end on threads that pass
     /// no time, so timing them takes this, and so does debloating. It is called under the node's lock.
@@ -55,8 +56,8 @@ impl Config<'_> {
 pub struct Footprint {
     /// The segments that partitions and gates share.
     pub segments: u64,
-    /// One more segment for each link, so that it can always drain its connection.
-    pub receive_windows: u64,
+    /// The segments that are set aside for links, so that each can always drain its connection.
+    pub link_segments: u64,
     /// Cursors, budgets, queues, wakers, and the slots of partitions, gates and their channels.
     pub shuffle_tables: u64,
     /// The state of each connection, and of each fetch that is served.
@@ -67,7 +68,7 @@ impl Footprint {
     /// The sum of the items.
     pub const fn total(&self) -> u64 {
         let tables = self.shuffle_tables + self.link_tables;
-        self.segments.saturating_add(self.receive_windows).saturating_add(tables)
+        self.segments.saturating_add(self.link_segments).saturating_add(tables)
     }
 }
 
@@ -77,7 +78,7 @@ impl Limits {
         let capacity = capacity(self.segment_size) as u64;
         Footprint {
             segments: self.segments as u64 * capacity,
-            receive_windows: self.segments_of_links() as u64 * capacity,
+            link_segments: self.segments_of_links() as u64 * capacity,
             shuffle_tables: Counted::<Shared>::BYTES + Shared::table_bytes(self),
             link_tables: Links::bytes(self),
         }
@@ -96,6 +97,7 @@ impl Limits {
 pub enum StartError {
     /// The region is smaller than [`Limits::bytes`].
     #[error("these limits need {needed} bytes, but {given} were given; add memory or lower them")]
+    #[non_exhaustive]
     RegionTooSmall {
         /// The bytes that the limits need.
         needed: usize,
@@ -139,9 +141,7 @@ fn check(config: &Config<'_>) -> Result<(), &'static str> {
     let Limits { requests, fetches, record_size_max, link_segments, .. } = config.limits;
     let links = config.limits.segments_of_links();
     let counts = [segments, partitions, subpartitions, gates, channels, requests, fetches, links];
-    if !Limits::SEGMENT_SIZES.contains(&segment_size)
-        || !(segment_size as usize).is_multiple_of(ALIGNMENT_MAX)
-    {
+    if !Limits::is_segment_size(segment_size) {
         Err("the segment size must be a multiple of 64 from 64 bytes to 64 MiB")
     } else if counts.iter().any(|&count| count > 1 << 24) {
         Err("no count of segments or slots may exceed 16,777,216")

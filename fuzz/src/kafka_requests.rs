@@ -8,7 +8,7 @@ use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::sync::LazyLock;
 
 use penstock::log::{Durability, Log};
-use penstock_core::batch::{BatchBuilder, BatchHeader, NewRecord, Producer};
+use penstock_core::batch::{BatchBuilder, BatchHeader, NewRecord, ProducerStamp};
 use penstock_kafka::Endpoint;
 use tempfile::TempDir;
 
@@ -78,7 +78,7 @@ fn text(text: &str) -> Vec<u8> {
 /// One of each request, alone and all in a row.
 pub fn seeds() -> Vec<Vec<u8>> {
     let mut batch = BatchBuilder::new([0; 128]);
-    batch.producer(Producer { id: 1, epoch: 0, sequence: 0 });
+    batch.producer(ProducerStamp { id: 1, epoch: 0, sequence: 0 });
     batch.push(&NewRecord::new(b"value").key(b"key").timestamp(1)).expect("room");
     let batch = batch.finish().expect("a batch").bytes().to_vec();
     let (topic, group, null, empty) = (text("t"), text("g"), be![-1i16], text(""));

@@ -9,7 +9,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let directory = std::env::args_os().nth(1).ok_or("usage: logged_edge DIRECTORY")?;
     let (node, ticks) = (Node::builder().start()?, PartitionId::new("ticks", 0));
 
-    let options = LoggedOptions::new(directory, Restore::Start);
+    let options = LoggedOptions::new(directory, Restore::Nothing);
     let (mut writer, _logs) = node.logged_writer(ticks, Route::forward(), options)?;
     for tick in 0..10_000_u32 {
         writer.emit(format!("tick {tick}").as_bytes())?;

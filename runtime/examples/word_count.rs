@@ -98,7 +98,7 @@ impl Job {
                 (unsaved, next) = (Some((next, file.stream_position()?)), next + 1);
             }
             if let Some((checkpoint, offset)) = unsaved
-                && let Poll::Ready(in_flight) = writer.try_in_flight()
+                && let Poll::Ready(in_flight) = writer.try_take_in_flight()
             {
                 logs.iter().try_for_each(|logs| logs.commit(checkpoint))?;
                 self.save(checkpoint, "source", &offset, &in_flight)?;
@@ -133,7 +133,7 @@ impl Job {
                     counter.positions = positions.map(|at| (at.log, at.epoch, at.offset)).collect();
                     snapshot = serde_json::to_value(&counter)?;
                 }
-                Item::Saved { checkpoint, in_flight } => {
+                Item::Saved { checkpoint, in_flight, .. } => {
                     self.save(checkpoint, "counter", &snapshot, in_flight)?
                 }
                 _ => {}
@@ -155,7 +155,7 @@ impl Job {
         if self.mode != "logged" {
             return Ok((self.node.writer(partition, route)?, None));
         }
-        let restore = self.restored.map_or(Restore::Start, Restore::Checkpoint);
+        let restore = self.restored.map_or(Restore::Nothing, Restore::Checkpoint);
         let options = LoggedOptions::new(self.state.join("logs"), restore);
         let (writer, logs) = self.node.logged_writer(partition, route, options)?;
         Ok((writer, Some(logs)))

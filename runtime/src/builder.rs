@@ -134,7 +134,7 @@ impl NodeBuilder {
 
     /// Keeps a connection to `url`, so that the node there can read from this one without being
     /// able to dial it. Gates dial their own sources, and need none of this.
-    pub fn dial(mut self, url: impl Into<String>) -> Self {
+    pub fn keep_connected(mut self, url: impl Into<String>) -> Self {
         self.dial.push(url.into());
         self
     }

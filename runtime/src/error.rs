@@ -28,7 +28,7 @@ pub enum StartError {
         /// The URL as it was given.
         url: String,
         /// What its transport said.
-        error: TransportError,
+        error: Box<TransportError>,
     },
     /// A URL could not be added to those that are dialled.
     #[error("cannot dial: {0}")]
@@ -40,6 +40,9 @@ pub enum StartError {
     #[error("the operating system refused a resource: {0}")]
     Os(io::Error),
 }
+
+// Clippy warns each caller that returns a larger error.
+const _: () = assert!(size_of::<StartError>() < 128 && size_of::<crate::log::Error>() < 128);
 
 /// One of a gate's channels has failed.
 ///
@@ -85,6 +88,7 @@ impl std::error::Error for ReadError {}
 
 /// Why [`Writer::serialize`](crate::Writer::serialize) wrote no record.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum SerializeError<E> {
     /// The serializer failed. The subpartition is as it was.
     #[error(transparent)]

@@ -86,5 +86,5 @@ pub use watch::Watch;
 pub use writer::{Serializer, Writer};
 
 #[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
+#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 struct Readme;

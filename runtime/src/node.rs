@@ -151,7 +151,7 @@ impl Node {
 
     /// For an event loop of the caller's own: call this just before waiting for the node's
     /// [descriptor](AsRawFd) to be readable, wait no longer than it says, and then call
-    /// [`poll`](Self::poll) with no timeout. `None` is no limit.
+    /// [`poll`](Self::poll) with [`Duration::ZERO`]. `None` is no limit.
     ///
     /// A node serves one such loop. Other threads may use and block on its handles meanwhile.
     pub fn prepare_wait(&self) -> Option<Duration> {

@@ -47,7 +47,7 @@ impl Transports {
                 }
             }
         });
-        listened.map_err(|error| StartError::Listen { url: url.into(), error })
+        listened.map_err(|error| StartError::Listen { url: url.into(), error: Box::new(error) })
     }
 
     pub(crate) fn attach(&mut self, segments: SegmentArea) -> Result<(), StartError> {

@@ -49,7 +49,7 @@ fn a_join_that_deadlocks_on_bounded_edges_completes_on_a_logged_one() {
     drop((build, probe, first));
 
     let (directory, build_id) = (tempfile::tempdir().unwrap(), BUILD.attempt(1));
-    let options = LoggedOptions::new(directory.path(), Restore::Start).without_syncs();
+    let options = LoggedOptions::new(directory.path(), Restore::Nothing).without_syncs();
     let (mut probe, logs) =
         a.logged_writer(PROBE.attempt(1), Route::rebalance(SUBPARTITIONS), options).unwrap();
     let mut build = a.writer(build_id, Route::forward()).unwrap();

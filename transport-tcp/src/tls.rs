@@ -69,6 +69,7 @@ impl Tls {
     }
 
     /// The accepting side's settings, for another server that is to admit the same peers.
+    #[doc(hidden)]
     pub fn server_config(&self) -> Arc<ServerConfig> {
         self.server.clone()
     }

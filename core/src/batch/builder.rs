@@ -8,7 +8,7 @@ use super::header::{CHECKED_FROM, CONTROL, Fields, LOG_APPEND_TIME, TRANSACTIONA
 use super::varint::{short_len, write_short};
 use super::{
     BATCH_SIZE_MAX, Batch, BatchError, BatchHeader, Codecs, Compression, Header, Marker,
-    NO_TIMESTAMP, Producer, crc32c, varint,
+    NO_TIMESTAMP, ProducerStamp, crc32c, varint,
 };
 
 /// A record to be written. By default its key and value are null, and it has no timestamp.
@@ -100,7 +100,7 @@ impl<B: AsMut<[u8]>> BatchBuilder<B> {
     }
 
     /// Names the producer.
-    pub fn producer(&mut self, Producer { id, epoch, sequence }: Producer) -> &mut Self {
+    pub fn producer(&mut self, ProducerStamp { id, epoch, sequence }: ProducerStamp) -> &mut Self {
         let fields = &mut self.fields;
         (fields.producer_id, fields.producer_epoch) = (id.into(), epoch.into());
         fields.base_sequence = sequence.into();
@@ -114,7 +114,7 @@ impl<B: AsMut<[u8]>> BatchBuilder<B> {
     }
 
     /// Hides the records from applications. Each key must start with a version and a type, both i16.
-    pub fn control(&mut self) -> &mut Self {
+    pub(crate) fn control(&mut self) -> &mut Self {
         self.fields.attributes |= CONTROL;
         self
     }

@@ -52,7 +52,7 @@ impl Fields {
 
 /// Who wrote a batch, if that was an idempotent or transactional producer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Producer {
+pub struct ProducerStamp {
     /// The producer's id.
     pub id: i64,
     /// Raised when the producer is restarted.
@@ -154,10 +154,10 @@ impl BatchHeader {
     }
 
     /// The producer, if it had an id.
-    pub fn producer(&self) -> Option<Producer> {
+    pub fn producer(&self) -> Option<ProducerStamp> {
         let Fields { producer_id, producer_epoch, base_sequence, .. } = self.0;
         let (id, epoch, sequence) = (producer_id.get(), producer_epoch.get(), base_sequence.get());
-        (id >= 0).then_some(Producer { id, epoch, sequence })
+        (id >= 0).then_some(ProducerStamp { id, epoch, sequence })
     }
 
     /// The epoch of the broker's leadership in which the batch was appended, or -1.
@@ -172,6 +172,7 @@ impl BatchHeader {
 
     /// No CRC covers the base offset. This tells a damaged one from a gap that compaction left after
     /// `expected`: the `next` batch fits in as if there were no gap.
+    #[doc(hidden)]
     pub fn overtakes(&self, expected: u64, next: &Self) -> bool {
         let without_gap = expected + (self.next_offset() - self.base_offset());
         (without_gap..self.next_offset()).contains(&next.base_offset())

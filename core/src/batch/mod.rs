@@ -29,7 +29,7 @@ mod view;
 pub use builder::{BatchBuilder, NewRecord};
 pub(crate) use checksum::{Checksum, crc32c};
 pub use codec::{Codecs, Compression, NoCodecs};
-pub use header::{BatchHeader, Producer};
+pub use header::{BatchHeader, ProducerStamp};
 pub use record::{Cursor, Header, Headers, Marker, Record, Records};
 pub use view::Batch;
 

@@ -6,7 +6,7 @@ use core::time::Duration;
 use super::frame::{Frame, Hello, VERSION};
 use super::table::{Contact, Link, Phase, Reach, Session};
 use super::{Token, Turn};
-use crate::memory::{ALIGNMENT_MAX, Id, hash};
+use crate::memory::{Id, hash};
 use crate::shuffle::{Cause, Limits, NodeName, Peer};
 use crate::text::Detail;
 use crate::time::Instant;
@@ -127,9 +127,7 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
             }
             return Err(Cause::WrongToken.into());
         }
-        if !Limits::SEGMENT_SIZES.contains(&segment_size)
-            || !(segment_size as usize).is_multiple_of(ALIGNMENT_MAX)
-        {
+        if !Limits::is_segment_size(segment_size) {
             return Err(
                 Cause::Protocol(Detail::new("a hello gave an impossible segment size")).into()
             );
@@ -288,7 +286,7 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
         };
         match (oldest, slots.ids().find(is_idle)) {
             (Some(stranger), _) => self.end_link(stranger, Cause::PeerSilent.into()),
-            (None, Some(idle)) => self.break_off(idle, Cause::Idle.into()),
+            (None, Some(idle)) => self.break_off(idle, Cause::LinkEvicted.into()),
             (None, None) => return false,
         }
         true

@@ -21,6 +21,7 @@ pub enum Start {
     /// Where an earlier reader left off. It is an error if what that one read is no longer so.
     Resume(Position),
     /// At the end, once a [logged edge](crate::logged) has released what is before this position.
+    #[doc(hidden)]
     Acknowledge(Position),
 }
 
@@ -83,7 +84,7 @@ pub struct FetchPlan {
 
 impl FetchPlan {
     /// Whether to answer now rather than wait for `min_bytes`.
-    pub fn satisfies(&self, min_bytes: u32) -> bool {
+    pub(crate) fn satisfies(&self, min_bytes: u32) -> bool {
         !self.may_grow || self.range.as_ref().map_or(0, FileRange::size) >= min_bytes as usize
     }
 }

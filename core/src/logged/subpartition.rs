@@ -14,12 +14,12 @@ use crate::shuffle::Event;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Restore {
-    /// Nothing: the producer starts over. That is an error once anything has been released.
-    Start,
+    /// The producer starts over. That is an error once anything has been released.
+    Nothing,
     /// Everything up to and including the barrier of this checkpoint.
     Checkpoint(u64),
-    /// Everything, for a producer that has finished or can tell by the offsets where to go on.
-    End,
+    /// For a producer that has finished, or can tell by the offsets where to go on.
+    Everything,
 }
 
 impl Restore {
@@ -27,11 +27,11 @@ impl Restore {
     pub fn offset(self, view: View<'_>) -> Result<u64, LogError> {
         let (start, end) = (view.extent().start_offset(), view.extent().end_offset());
         match self {
-            Self::Start if start > 0 => Err(LogError::Invalid(
+            Self::Nothing if start > 0 => Err(LogError::Invalid(
                 "records have been acknowledged, so it cannot start over; restore a checkpoint",
             )),
-            Self::Start => Ok(0),
-            Self::End => {
+            Self::Nothing => Ok(0),
+            Self::Everything => {
                 let failed = is_before(view, end, |it| matches!(it, Control::Failed(_)))?;
                 Ok(end - u64::from(failed))
             }

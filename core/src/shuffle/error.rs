@@ -69,7 +69,7 @@ pub enum Cause {
     Protocol(Detail),
     /// The link was closed to make room for another, just as the channel came to use it.
     #[error("the connection was closed to make room for another; raise the limit on links")]
-    Idle,
+    LinkEvicted,
     /// The node serves no log of that name.
     #[error("there is no such log")]
     NoSuchLog,

@@ -92,7 +92,7 @@ impl PartitionId {
     }
 
     /// The job and the attempt.
-    pub fn run(&self) -> Attempt {
+    pub fn attempt_id(&self) -> Attempt {
         self.attempt
     }
 

@@ -1,6 +1,6 @@
 //! What a node can hold.
 
-use core::ops::RangeInclusive;
+use crate::memory::ALIGNMENT_MAX;
 
 /// The sizes of a node's pool and tables. They decide its memory, which never grows.
 ///
@@ -34,7 +34,9 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub(crate) const SEGMENT_SIZES: RangeInclusive<u32> = 64..=64 << 20;
+    pub(crate) fn is_segment_size(size: u32) -> bool {
+        (64..=64 << 20).contains(&size) && (size as usize).is_multiple_of(ALIGNMENT_MAX)
+    }
 
     /// A pool of `segments`, as many slots of each kind, and no fetches or links.
     pub const fn new(segments: u32) -> Self {

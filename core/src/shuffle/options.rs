@@ -175,6 +175,7 @@ impl GateOptions {
     }
 
     /// What [`partition_timeout`](Self::partition_timeout) has set.
+    #[doc(hidden)]
     pub const fn partition_wait(&self) -> Duration {
         self.partition_timeout
     }

@@ -126,6 +126,7 @@ impl TransportError {
     }
 
     /// What a node says of a URL that it has no transport for.
+    #[doc(hidden)]
     pub fn unknown_scheme(scheme: &str) -> Self {
         match scheme {
             "rdma" => Self::permanent(
@@ -141,7 +142,7 @@ impl TransportError {
     }
 
     /// The message.
-    pub fn detail(&self) -> Detail {
+    pub(crate) fn detail(&self) -> Detail {
         self.detail
     }
 }

@@ -136,7 +136,7 @@ fn absurd_sizes_and_counts_are_refused_at_once() {
 
 #[test]
 fn markers_and_producers_are_kept() {
-    let producer = Producer { id: 5, epoch: 2, sequence: -1 };
+    let producer = ProducerStamp { id: 5, epoch: 2, sequence: -1 };
     for marker in [Marker::Abort, Marker::Commit] {
         let bytes = build(|builder| builder.producer(producer).push_marker(marker, 1).unwrap());
         let batch = Batch::parse(&bytes).unwrap().unwrap();

@@ -6,6 +6,7 @@ mod credit;
 mod events;
 mod failures;
 mod memory;
+mod pinned;
 mod pressure;
 mod queues;
 mod records;

@@ -21,7 +21,10 @@ fn the_stated_bytes_suffice_at_any_address_and_one_fewer_is_refused() {
             assert!(start(region, &config).is_ok());
         }
         let refused = start(Region::new(vec![0; needed - 1].leak()), &config).err();
-        assert_eq!(refused, Some(StartError::RegionTooSmall { needed, given: needed - 1 }));
+        let Some(StartError::RegionTooSmall { needed: asked, given, .. }) = refused else {
+            panic!("{refused:?}")
+        };
+        assert_eq!((asked, given), (needed, needed - 1));
     }
 }
 

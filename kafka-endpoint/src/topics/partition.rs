@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use penstock::batch::{Batch, Producer};
+use penstock::batch::{Batch, ProducerStamp};
 use penstock::log::{self, Log, LogBuilder, ReadOnlyLog};
 use tokio::sync::futures::OwnedNotified;
 use tokio::sync::{Mutex, Notify};
@@ -29,7 +29,7 @@ struct Appending {
     producers: Option<Producers>,
     /// The batches that the disk refused. Later ones are already on their way, and must not pass,
     /// though the log may know nothing of their producer.
-    refused: HashMap<i64, Producer>,
+    refused: HashMap<i64, ProducerStamp>,
 }
 
 enum State {
@@ -148,6 +148,6 @@ fn open_logs(path: &Path, settings: LogBuilder) -> Result<(ReadOnlyLog, Option<L
 }
 
 /// Sequence numbers wrap at 2³¹.
-fn follows(batch: Producer, other: Producer) -> bool {
+fn follows(batch: ProducerStamp, other: ProducerStamp) -> bool {
     batch.epoch == other.epoch && batch.sequence.wrapping_sub(other.sequence) << 1 > 0
 }

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::fs;
 
-use penstock::batch::{Batch, BatchBuilder, BatchHeader, NewRecord, NoCodecs, Producer};
+use penstock::batch::{Batch, BatchBuilder, BatchHeader, NewRecord, NoCodecs, ProducerStamp};
 use penstock::log::{FetchRequest, Log, Position, Start};
 use tokio::task::block_in_place;
 
@@ -68,7 +68,11 @@ impl Producers {
     }
 
     /// Returns where the batch is, if it has been stored already.
-    pub(super) fn admit(&mut self, producer: Producer, count: u32) -> Result<Option<u64>, Code> {
+    pub(super) fn admit(
+        &mut self,
+        producer: ProducerStamp,
+        count: u32,
+    ) -> Result<Option<u64>, Code> {
         let session = self.session(producer);
         if producer.epoch < session.epoch {
             return Err(Code::InvalidProducerEpoch);
@@ -104,7 +108,7 @@ impl Producers {
         }
     }
 
-    fn session(&mut self, Producer { id, epoch, sequence }: Producer) -> &mut Session {
+    fn session(&mut self, ProducerStamp { id, epoch, sequence }: ProducerStamp) -> &mut Session {
         if self.by_id.len() >= PRODUCERS_MAX && !self.by_id.contains_key(&id) {
             let latest = |session: &Session| session.batches.back().map(|it| it.2);
             let mut offsets: Vec<_> = self.by_id.values().map(latest).collect();

@@ -35,7 +35,7 @@ fn the_program_and_its_clients_share_a_log() {
 #[test]
 fn a_logged_edge_is_only_read_whether_it_is_lent_or_found() {
     let (server, node) = (Server::new(), Node::builder().start().unwrap());
-    let options = LoggedOptions::new(server.root.path(), Restore::Start);
+    let options = LoggedOptions::new(server.root.path(), Restore::Nothing);
     let (mut writer, edge) =
         node.logged_writer(PartitionId::new("e", 0), Route::rebalance(2), options).unwrap();
     server.endpoint.serve_read_only("lent", [edge.log(0).clone()]).unwrap();

@@ -6,6 +6,7 @@ mod embedding;
 mod groups;
 mod idempotence;
 mod limits;
+mod pinned;
 mod support;
 mod topics;
 mod versions;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
-use penstock::batch::{Batch, BatchBuilder, NewRecord, NoCodecs, Producer};
+use penstock::batch::{Batch, BatchBuilder, NewRecord, NoCodecs, ProducerStamp};
 use penstock_kafka::{Endpoint, EndpointBuilder};
 use tempfile::TempDir;
 
@@ -62,7 +62,7 @@ pub(crate) fn unless<T>(code: i16, value: T) -> Result<T, i16> {
 pub(crate) fn batch(value: &[u8], from: Option<(i64, i32)>) -> Vec<u8> {
     let mut builder = BatchBuilder::new(vec![0; value.len() + 128]);
     if let Some((id, sequence)) = from {
-        builder.producer(Producer { id, epoch: 0, sequence });
+        builder.producer(ProducerStamp { id, epoch: 0, sequence });
     }
     builder.push(&NewRecord::new(value).timestamp(1)).unwrap();
     builder.finish().unwrap().bytes().to_vec()

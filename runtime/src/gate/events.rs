@@ -23,6 +23,7 @@ pub enum Item<'a> {
     Custom(Record<'a>),
     /// The gate's part in the checkpoint is complete. It follows the barrier: at once if that was
     /// aligned, and else when every channel has reached it.
+    #[non_exhaustive]
     Saved {
         /// The checkpoint.
         checkpoint: u64,

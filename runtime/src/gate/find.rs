@@ -87,7 +87,7 @@ impl Gate {
                 Ok(Step::Record) => Some(Found::InSegment),
                 Ok(Step::Fragment(fragment)) => self.join(fragment, None),
                 Ok(Step::Event) => Some(self.note_event()),
-                Ok(Step::InFlight { joined }) => {
+                Ok(Step::InFlight { joined, .. }) => {
                     self.save(joined).unwrap_or_else(|error| self.cannot_spill(&error));
                     None
                 }

@@ -10,7 +10,7 @@
 //! # let directory = tempfile::tempdir()?;
 //! let a = Node::builder().listen("tcp://127.0.0.1:0").start()?;
 //! let words = PartitionId::new("words", 0);
-//! let options = LoggedOptions::new(directory.path(), Restore::Start);
+//! let options = LoggedOptions::new(directory.path(), Restore::Nothing);
 //! let (mut writer, _logs) = a.logged_writer(words, Route::forward(), options)?;
 //! writer.emit(b"to")?;
 //! writer.emit(b"be")?;
@@ -48,7 +48,7 @@ pub use source::LoggedSource;
 use crate::{OpenError, PartitionId};
 
 /// Leaves room for a suffix in the names of the local partitions.
-const EDGE_NAME_MAX: usize = 40;
+const LOGGED_EDGE_NAME_MAX: usize = 40;
 
 /// The name of a subpartition's directory, and of its log on the node that serves it:
 /// `EDGE.PRODUCER-SUBPARTITION`, after `JOB.` unless that is 0. Every attempt has the same logs.
@@ -57,12 +57,12 @@ const EDGE_NAME_MAX: usize = 40;
 pub fn log_name(partition: PartitionId, subpartition: usize) -> Result<String, OpenError> {
     let (edge, producer) = (partition.edge(), partition.producer());
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
-    if !(1..=EDGE_NAME_MAX).contains(&edge.len()) || !edge.bytes().all(is_legal) {
+    if !(1..=LOGGED_EDGE_NAME_MAX).contains(&edge.len()) || !edge.bytes().all(is_legal) {
         return Err(OpenError::Invalid(
             "a logged edge's name must be 1 to 40 ASCII letters, digits, `_` and `-`",
         ));
     }
-    Ok(match partition.run().job {
+    Ok(match partition.attempt_id().job {
         0 => format!("{edge}.{producer}-{subpartition}"),
         job => format!("{job}.{edge}.{producer}-{subpartition}"),
     })
@@ -71,5 +71,5 @@ pub fn log_name(partition: PartitionId, subpartition: usize) -> Result<String, O
 /// A local partition that is cancelled along with `partition`. Its name has been checked.
 fn beside(partition: PartitionId, suffix: impl std::fmt::Display) -> PartitionId {
     let edge = format!("{}.{suffix}", partition.edge());
-    PartitionId::new(&edge, partition.producer()).attempt(partition.run())
+    PartitionId::new(&edge, partition.producer()).attempt(partition.attempt_id())
 }

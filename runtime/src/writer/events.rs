@@ -24,7 +24,7 @@ impl Writer {
     /// let mut writer = node.writer(id, Route::forward())?;
     /// writer.emit(b"overtaken")?;
     /// writer.emit_event(Event::Barrier(Barrier::unaligned(1)))?;
-    /// assert!(!writer.in_flight().is_empty());
+    /// assert!(!writer.take_in_flight().is_empty());
     ///
     /// let mut gate = node.gate([(LOCAL, id)], 0)?;
     /// assert!(matches!(gate.next_item()?, Some(Item::Event(Event::Barrier(_)))));
@@ -51,16 +51,16 @@ impl Writer {
     /// finishing.
     ///
     /// It waits only for a barrier with a timeout, until that has left or timed out.
-    pub fn in_flight(&mut self) -> InFlight {
+    pub fn take_in_flight(&mut self) -> InFlight {
         self.node.block_on(|cx| self.output.poll_in_flight(cx))
     }
 
-    /// As [`in_flight`](Self::in_flight), for a writer that goes on meanwhile.
-    pub fn try_in_flight(&mut self) -> Poll<InFlight> {
+    /// As [`take_in_flight`](Self::take_in_flight), for a writer that goes on meanwhile.
+    pub fn try_take_in_flight(&mut self) -> Poll<InFlight> {
         with_thread_waker(|cx| self.output.poll_in_flight(cx))
     }
 
-    /// As [`in_flight`](Self::in_flight), for async code.
+    /// As [`take_in_flight`](Self::take_in_flight), for async code.
     pub fn poll_in_flight(&mut self, cx: &mut Context<'_>) -> Poll<InFlight> {
         self.output.poll_in_flight(cx)
     }

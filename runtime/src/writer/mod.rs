@@ -3,14 +3,16 @@
 mod events;
 mod output;
 mod serializer;
+mod vectored;
 
 use std::fmt;
 use std::future::poll_fn;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use output::Output;
 use penstock_core::{ChannelError, EmitError, Key, PendingRecord, ResultPartition, Route};
 pub use serializer::Serializer;
+use vectored::poll_parts;
 
 use crate::io::with_thread_waker;
 use crate::{Node, Watch};
@@ -31,21 +33,6 @@ pub struct Writer {
 /// Whether a record that was not written at once can be by waiting.
 fn needs_waiting(error: &EmitError) -> bool {
     matches!(error, EmitError::Full { .. } | EmitError::SpansSegments { .. })
-}
-
-fn poll_write(
-    partition: &mut Output,
-    cx: &mut Context<'_>,
-    pending: &mut PendingRecord,
-    record: &[u8],
-) -> Poll<Result<(), EmitError>> {
-    loop {
-        ready!(partition.poll_ready(cx, pending.subpartition(), record.len()))?;
-        match partition.try_write(pending, &record[pending.written()..]) {
-            Err(EmitError::Full { .. }) => {}
-            result => return Poll::Ready(result),
-        }
-    }
 }
 
 impl Writer {
@@ -129,7 +116,7 @@ impl Writer {
         match self.output.try_emit_to(subpartition, record) {
             Err(error) if needs_waiting(&error) => {
                 let mut pending = PendingRecord::new(subpartition, record.len());
-                poll_fn(|cx| poll_write(&mut self.output, cx, &mut pending, record)).await
+                poll_fn(|cx| poll_parts(&mut self.output, cx, &mut pending, &[record])).await
             }
             result => result,
         }
@@ -255,7 +242,7 @@ impl Writer {
             return Err(*error);
         }
         let mut pending = PendingRecord::new(subpartition, record.len());
-        self.node.block_on(|cx| poll_write(&mut self.output, cx, &mut pending, record))
+        self.node.block_on(|cx| poll_parts(&mut self.output, cx, &mut pending, &[record]))
     }
 
     #[inline]

@@ -73,7 +73,7 @@ fn committed_reading_hides_aborted_transactions_and_stops_at_an_open_one() {
         let write = |id, marker: Option<Marker>| {
             append_built(&log, |batch| {
                 batch
-                    .producer(penstock::batch::Producer { id, epoch: 0, sequence: 0 })
+                    .producer(penstock::batch::ProducerStamp { id, epoch: 0, sequence: 0 })
                     .transactional();
                 match marker {
                     Some(marker) => batch.push_marker(marker, 0).unwrap(),

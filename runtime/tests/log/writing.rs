@@ -115,3 +115,15 @@ fn a_start_offset_of_an_earlier_log_hides_nothing_and_a_root_is_no_partition() {
     assert_reads(&lazy().open(root.path().join("t-0")).unwrap(), ReadOptions::new(), &[0, 1, 2]);
     assert!(lazy().open(root.path()).unwrap_err().to_string().contains("holds partitions"));
 }
+
+#[test]
+fn a_segment_rolls_once_its_records_span_its_age() {
+    let directory = tempdir().unwrap();
+    let settings = Log::builder(Durability::OperatingSystem).segment_age(Duration::from_secs(1));
+    let log = settings.open(directory.path()).unwrap();
+    let segments = [5000, 6000, 6001].map(|time| {
+        log.append(&[NewRecord::new(b"").timestamp(time)]).unwrap();
+        log.segments().unwrap().len()
+    });
+    assert_eq!(segments, [1, 1, 2]);
+}

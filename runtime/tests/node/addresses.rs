@@ -106,7 +106,7 @@ fn a_producer_that_cannot_be_dialled_dials_its_consumer() {
         let gateway = small().listen(LOOPBACK).start().unwrap();
         let gate = gateway.gate([("sensor-7", EDGE)], 0).unwrap();
         let reader = thread::spawn(|| read_all(gate).unwrap());
-        let device = small().advertise("sensor-7").dial(gateway.url()).start().unwrap();
+        let device = small().advertise("sensor-7").keep_connected(gateway.url()).start().unwrap();
         send_one(&device, EDGE).wait().unwrap();
         assert_eq!(reader.join().unwrap(), [b"one"]);
     });

@@ -126,7 +126,7 @@ fn whatever_the_moment_a_restore_loses_and_repeats_nothing() {
                                 (true, attempt.now.written[producer]);
                         }
                         0..10 if has_barrier[producer] && !is_saved[producer] => {
-                            if let Poll::Ready(saved) = writer.try_in_flight() {
+                            if let Poll::Ready(saved) = writer.try_take_in_flight() {
                                 (next.at_writers[producer], is_saved[producer]) = (saved, true);
                             }
                         }
@@ -163,7 +163,7 @@ fn a_blocked_writer_hands_over_what_its_barrier_overtakes_and_goes_on() {
                 read_all(b.gate([(a.url(), EDGE)], 0).unwrap()).unwrap().len()
             });
             (0..100).for_each(|_| writer.emit(&[0; 1000]).unwrap());
-            assert!(writer.in_flight().as_bytes().len() > 8000);
+            assert!(writer.take_in_flight().as_bytes().len() > 8000);
             writer.finish().unwrap().wait().unwrap();
             assert!(reading.join().unwrap() > 108);
         }
@@ -176,7 +176,7 @@ fn in_flight_data_that_is_cut_or_of_other_channels_is_refused() {
     let mut writer = node.writer(EDGE, Route::rebalance(2)).unwrap();
     writer.emit_to(1, b"overtaken").unwrap();
     writer.emit_event(Event::Barrier(Barrier::unaligned(1))).unwrap();
-    let saved = writer.in_flight();
+    let saved = writer.take_in_flight();
     let bytes = saved.as_bytes();
     assert_eq!(
         bytes,

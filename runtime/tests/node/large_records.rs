@@ -83,3 +83,25 @@ fn a_serializer_may_outgrow_its_segment_and_emits_nothing_if_it_fails() {
     let read = read_all(node.gate([(LOCAL, EDGE)], 0).unwrap()).unwrap();
     assert!(read.iter().eq(records.iter().flat_map(|bytes| [bytes, bytes])));
 }
+
+#[test]
+fn parts_make_one_record_wherever_segments_end() {
+    bounded(|| {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let part = |rng: &mut fastrand::Rng| {
+            let len = rng.choice([0, 1, 100, SEGMENT_SIZE, 20 * SEGMENT_SIZE]).unwrap();
+            record(rng.usize(..1000), len)
+        };
+        let records: Vec<Vec<_>> = (0..scaled(400))
+            .map(|_| (0..rng.usize(..5)).map(|_| part(&mut rng)).collect())
+            .collect();
+        for (a, b) in pairs(small) {
+            let mut writer = a.writer(EDGE, Route::forward()).unwrap();
+            let gate = b.gate([(a.url(), EDGE)], 0).unwrap();
+            let reader = thread::spawn(|| read_all(gate).unwrap());
+            records.iter().try_for_each(|parts| writer.emit_vectored(0, parts)).unwrap();
+            writer.finish().unwrap();
+            assert!(reader.join().unwrap().into_iter().eq(records.iter().map(|it| it.concat())));
+        }
+    });
+}

@@ -55,7 +55,7 @@ fn a_consumer_follows_live_from_before_the_producer_and_sees_its_events() {
     both(|a, b, directory| {
         let mut gate = gate(a, b, Position::default());
         assert!(gate.try_next_item().unwrap().is_pending());
-        let (mut writer, _logs) = open(a, directory, Restore::Start);
+        let (mut writer, _logs) = open(a, directory, Restore::Nothing);
         writer.emit(b"quiet").unwrap();
         assert_eq!(take(&mut gate, 1), ["quiet"]);
         for event in [
@@ -67,7 +67,7 @@ fn a_consumer_follows_live_from_before_the_producer_and_sees_its_events() {
         ] {
             writer.emit_event(event).unwrap();
         }
-        assert!(writer.in_flight().is_empty());
+        assert!(writer.take_in_flight().is_empty());
         writer.finish().unwrap().wait().unwrap();
         let expected = "Event(Watermark(5)),custom of 4096,barrier 1,saved,barrier 2,saved,barrier 3,saved,end";
         assert_eq!(take(&mut gate, 9).join(","), expected);
@@ -80,7 +80,7 @@ fn records_larger_than_the_pool_are_read_twice_and_resumed_anywhere() {
     both(|a, b, directory| {
         let lens = [0, 10, 3 * MEMORY, SEGMENT_SIZE, 5000].into_iter().chain([100; 200]);
         let records: Vec<_> = lens.enumerate().map(|(number, len)| record(number, len)).collect();
-        let (mut writer, _logs) = open(a, directory, Restore::Start);
+        let (mut writer, _logs) = open(a, directory, Restore::Nothing);
         for record in &records {
             writer.emit(record).unwrap();
             if record.len() != 100 {
@@ -105,7 +105,7 @@ fn records_larger_than_the_pool_are_read_twice_and_resumed_anywhere() {
 #[test]
 fn a_restored_producer_keeps_its_barrier_and_refuses_a_consumer_that_was_past_it() {
     both(|a, b, directory| {
-        let (mut writer, logs) = open(a, directory, Restore::Start);
+        let (mut writer, logs) = open(a, directory, Restore::Nothing);
         let mut first = gate(a, b, Position::default());
         writer.emit(b"kept").unwrap();
         writer.emit_event(barrier(1)).unwrap();
@@ -122,7 +122,7 @@ fn a_restored_producer_keeps_its_barrier_and_refuses_a_consumer_that_was_past_it
         );
         drop(logs);
 
-        for impossible in [Restore::Start, Restore::Checkpoint(2)] {
+        for impossible in [Restore::Nothing, Restore::Checkpoint(2)] {
             let options = LoggedOptions::new(directory, impossible);
             let error = a.logged_writer(EDGE.attempt(1), Route::forward(), options).unwrap_err();
             assert!(error.to_string().contains("restore a"), "{error}");
@@ -149,7 +149,7 @@ fn a_restored_producer_keeps_its_barrier_and_refuses_a_consumer_that_was_past_it
 #[test]
 fn only_an_acknowledgement_releases_disk_and_it_is_remembered() {
     both(|a, b, directory| {
-        let (mut writer, logs) = open(a, directory, Restore::Start);
+        let (mut writer, logs) = open(a, directory, Restore::Nothing);
         (0..1000).for_each(|number| writer.emit(&record(number, 1000)).unwrap());
         writer.finish().unwrap().wait().unwrap();
         let mut gate = gate(a, b, Position::default());
@@ -160,7 +160,7 @@ fn only_an_acknowledgement_releases_disk_and_it_is_remembered() {
         assert!(files.map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>() < 4000);
         drop(logs);
 
-        let (mut writer, logs) = open(a, directory, Restore::End);
+        let (mut writer, logs) = open(a, directory, Restore::Everything);
         assert_eq!((logs.end_offset(0), logs.wait_until_acknowledged()), (1000, Ok(())));
         writer.emit(b"after the end").unwrap();
         let refusal = writer.finish().and_then(|mut watch| watch.wait()).unwrap_err();
@@ -173,7 +173,7 @@ fn a_full_budget_is_an_error_unless_waiting_was_chosen() {
     const BUDGET: u64 = 100_000;
     both(|a, b, directory| {
         let options =
-            LoggedOptions::new(directory, Restore::Start).disk_budget(BUDGET).without_syncs();
+            LoggedOptions::new(directory, Restore::Nothing).disk_budget(BUDGET).without_syncs();
         let (mut writer, logs) = a.logged_writer(EDGE, Route::forward(), options.clone()).unwrap();
         let error = std::iter::repeat_with(|| writer.emit(&[0; 1000])).find_map(Result::err);
         assert!(
@@ -207,7 +207,7 @@ fn a_full_budget_is_an_error_unless_waiting_was_chosen() {
 #[test]
 fn a_union_aligns_a_logged_channel_with_a_busy_pipelined_one() {
     both(|a, b, directory| {
-        let (mut logged, _logs) = open(a, directory, Restore::Start);
+        let (mut logged, _logs) = open(a, directory, Restore::Nothing);
         let mut pipelined = a.writer(OTHER, Route::forward()).unwrap();
         let mut both =
             b.gate([(a.url(), OTHER)], 0).unwrap().union(gate(a, b, Position::default())).unwrap();
@@ -231,11 +231,11 @@ fn a_union_aligns_a_logged_channel_with_a_busy_pipelined_one() {
 fn mistakes_are_refused_with_their_remedy() {
     both(|a, b, directory| {
         let refusal = |id, count| {
-            let options = LoggedOptions::new(directory, Restore::End);
+            let options = LoggedOptions::new(directory, Restore::Everything);
             a.logged_writer(id, Route::rebalance(count), options).unwrap_err().to_string()
         };
         let mut early = b.gate([(a.url(), EDGE)], 1).unwrap();
-        let options = LoggedOptions::new(directory, Restore::Start);
+        let options = LoggedOptions::new(directory, Restore::Nothing);
         let (writer, logs) = a.logged_writer(EDGE, Route::rebalance(2), options).unwrap();
         writer.finish().unwrap().wait().unwrap();
         assert_eq!(early.next_record().unwrap_err().cause(), Cause::Logged);
@@ -256,7 +256,7 @@ fn mistakes_are_refused_with_their_remedy() {
 #[test]
 fn a_last_barrier_outlives_its_acknowledgement_and_the_end_can_be_resumed_at() {
     both(|a, b, directory| {
-        let (mut writer, logs) = open(a, directory, Restore::Start);
+        let (mut writer, logs) = open(a, directory, Restore::Nothing);
         writer.emit_event(barrier(1)).unwrap();
         writer.finish().unwrap().wait().unwrap();
         let mut first = gate(a, b, Position::default());
@@ -276,7 +276,7 @@ fn a_last_barrier_outlives_its_acknowledgement_and_the_end_can_be_resumed_at() {
 #[test]
 fn a_failure_comes_after_the_last_record_and_an_event_may_exceed_the_consumers_segments() {
     both(|a, _, directory| {
-        let (mut writer, logs) = open(a, directory, Restore::Start);
+        let (mut writer, logs) = open(a, directory, Restore::Nothing);
         writer.emit_event(Event::Custom(&[0; SEGMENT_SIZE])).unwrap();
         writer.emit(b"last").unwrap();
         writer.emit_event(barrier(1)).unwrap();
@@ -294,7 +294,7 @@ fn a_failure_comes_after_the_last_record_and_an_event_may_exceed_the_consumers_s
 #[test]
 fn a_restored_union_does_not_take_its_own_barrier_again() {
     both(|a, b, directory| {
-        let (mut logged, _logs) = open(a, directory, Restore::Start);
+        let (mut logged, _logs) = open(a, directory, Restore::Nothing);
         let union = |id| {
             b.gate([(a.url(), id)], 0).unwrap().union(gate(a, b, Position::default())).unwrap()
         };

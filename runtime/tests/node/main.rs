@@ -1,10 +1,12 @@
 //! Nodes on real threads and real loopback sockets.
 
 mod addresses;
+mod awaiting;
 mod checkpoints;
 mod faults;
 mod large_records;
 mod lifecycle;
 mod logged;
+mod options;
 mod support;
 mod threads;

@@ -241,17 +241,23 @@ async fn a_cancelled_emit_writes_nothing_or_fails_its_channel() {
     assert_eq!(read(0).unwrap().len(), written);
 }
 
+/// A caller-driven node that a poller watches, with a local edge.
+fn event_loop() -> (Node, mio::Poll, mio::Events, Writer, Gate) {
+    let node = small().caller_driven().start().unwrap();
+    let (poll, events) = (mio::Poll::new().unwrap(), mio::Events::with_capacity(1));
+    let source = &mut SourceFd(&node.as_raw_fd());
+    poll.registry().register(source, mio::Token(0), mio::Interest::READABLE).unwrap();
+    let options = PartitionOptions::new().flush(Flush::EachRecord);
+    let writer = node.writer_with(EDGE, Route::forward(), options).unwrap();
+    let gate = node.gate([(LOCAL, EDGE)], 0).unwrap();
+    node.poll(Duration::ZERO);
+    (node, poll, events, writer, gate)
+}
+
 #[test]
 fn a_callers_event_loop_hears_of_local_records_from_any_thread() {
     bounded(|| {
-        let node = small().caller_driven().start().unwrap();
-        let (mut poll, mut events) = (mio::Poll::new().unwrap(), mio::Events::with_capacity(1));
-        let source = &mut SourceFd(&node.as_raw_fd());
-        poll.registry().register(source, mio::Token(0), mio::Interest::READABLE).unwrap();
-        let options = PartitionOptions::new().flush(Flush::EachRecord);
-        let mut writer = node.writer_with(EDGE, Route::forward(), options).unwrap();
-        let mut gate = node.gate([(LOCAL, EDGE)], 0).unwrap();
-        node.poll(Duration::ZERO);
+        let (node, mut poll, mut events, mut writer, mut gate) = event_loop();
 
         assert!(gate.try_next_record().unwrap().is_pending());
         writer.try_emit(b"this thread").unwrap();
@@ -318,14 +324,7 @@ fn a_flush_on_a_caller_driven_node_takes_in_the_credit_that_it_needs() {
 #[test]
 fn a_callers_event_loop_is_woken_though_another_thread_has_done_the_io() {
     for polls_first in [true, false] {
-        let node = small().caller_driven().start().unwrap();
-        let (mut poll, mut events) = (mio::Poll::new().unwrap(), mio::Events::with_capacity(1));
-        let source = &mut SourceFd(&node.as_raw_fd());
-        poll.registry().register(source, mio::Token(0), mio::Interest::READABLE).unwrap();
-        let options = PartitionOptions::new().flush(Flush::EachRecord);
-        let mut writer = node.writer_with(EDGE, Route::forward(), options).unwrap();
-        let mut gate = node.gate([(LOCAL, EDGE)], 0).unwrap();
-        node.poll(Duration::ZERO);
+        let (node, mut poll, mut events, mut writer, mut gate) = event_loop();
 
         assert!(gate.try_next_record().unwrap().is_pending());
         assert_ne!(node.prepare_wait(), Some(Duration::ZERO));

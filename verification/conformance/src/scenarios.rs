@@ -83,7 +83,7 @@ pub fn segments_may_differ_in_size(subject: &Subject) {
 pub fn the_longest_heads_arrive(subject: &Subject) {
     let tiny = || subject.node().segment_size(64).channels(32).memory(256 << 10);
     let a = tiny().listen(subject.url()).start().unwrap();
-    let b = tiny().advertise("n".repeat(NODE_NAME_MAX)).dial(a.url()).start().unwrap();
+    let b = tiny().advertise("n".repeat(NODE_NAME_MAX)).keep_connected(a.url()).start().unwrap();
     let (id, reason) =
         (PartitionId::new(&"e".repeat(EDGE_NAME_MAX), 0), "r".repeat(Detail::LEN_MAX));
     b.writer(id, Route::forward()).unwrap().fail(&reason);

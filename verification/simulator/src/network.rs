@@ -97,8 +97,8 @@ impl Network {
         self.with(|state| state.wires_made)
     }
 
-    /// Returns false if the host is listened on already.
-    pub(crate) fn listen(&self, host: &str) -> bool {
+    /// Lets a test play `host` itself. Returns false if that is listened on already.
+    pub fn listen(&self, host: &str) -> bool {
         self.with(|state| {
             let vacant = !state.listeners.contains_key(host);
             state.listeners.entry(host.to_owned()).or_default();
@@ -111,7 +111,8 @@ impl Network {
         self.with(|state| state.listeners.remove(host));
     }
 
-    pub(crate) fn accept(&self, host: &str) -> Option<Stream> {
+    /// The next connection that was dialled to a host which is [listened on](Self::listen).
+    pub fn accept(&self, host: &str) -> Option<Stream> {
         let wire = self.with(|state| state.listeners.get_mut(host)?.pop_front())?;
         Some(Stream { network: self.clone(), wire, end: 1 })
     }

@@ -134,7 +134,7 @@ impl FileRange {
     }
 
     /// Takes up to `len` of the first bytes out, as a range of their own.
-    pub fn split_to(&mut self, len: usize) -> Self {
+    pub(crate) fn split_to(&mut self, len: usize) -> Self {
         let front = Self { size: len.min(self.size), ..self.clone() };
         self.advance(len);
         front

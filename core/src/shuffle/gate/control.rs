@@ -55,12 +55,14 @@ impl InputGate {
 
     /// Makes [`try_advance`](Self::try_advance) return [`Step::Empty`] once, when it has come to
     /// the end of the current buffer. That lets a reader do other work once for each buffer.
+    #[doc(hidden)]
     pub fn stop_at_next_buffer(&mut self) {
         self.stops_at_next_buffer = true;
     }
 
     /// How many records and in-stream events have been read from `channel`, and one more for its end.
     /// `None` if there is no such channel.
+    #[doc(hidden)]
     pub fn items_read(&self, channel: usize) -> Option<u64> {
         let Current { number, records, events, .. } = self.current;
         let in_hand = if number == channel { records + events } else { 0 };

@@ -26,6 +26,7 @@ pub enum Step {
     Event,
     /// Data that an unaligned barrier has overtaken. Save [`InputGate::in_flight`] for the current
     /// channel, with the checkpoint of the last [`Event::Barrier`]. It is still read as usual.
+    #[non_exhaustive]
     InFlight {
         /// After those bytes, save this many from the start of the record that is being joined.
         joined: usize,

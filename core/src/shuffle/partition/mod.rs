@@ -113,6 +113,21 @@ impl ResultPartition {
         self.emit_copy(subpartition, record)
     }
 
+    /// Writes `parts`, one after another, as one record.
+    pub fn try_emit_vectored(
+        &mut self,
+        subpartition: usize,
+        parts: &[impl AsRef<[u8]>],
+    ) -> Result<(), EmitError> {
+        let parts = parts.iter().map(AsRef::as_ref);
+        self.emit_whole(subpartition, parts.clone().map(<[u8]>::len).sum(), |mut payload| {
+            for part in parts {
+                payload.split_off_mut(..part.len()).expect("its length").copy_from_slice(part);
+            }
+            payload.fill(0);
+        })
+    }
+
     /// Writes a record of `len` bytes in place: `fill` gets them zeroed and aligned.
     /// If it panics, nothing is written.
     #[inline]

@@ -115,7 +115,7 @@ impl State {
             // Everything has arrived, so the reader can still finish.
             self.detach_from_peer(id);
             self.retire_gate(gate);
-        } else if cause == Cause::Idle && !channel.is_settled() && remote.is_unanswered() {
+        } else if cause == Cause::LinkEvicted && !channel.is_settled() && remote.is_unanswered() {
             // The peer had no channel of ours, so this one's request has yet to be heard.
             self.ask_again(id);
         } else if remote.requested || channel.is_settled() {

@@ -37,7 +37,7 @@ fn cross(barrier: fn(u64) -> Barrier, options: GateOptions) -> f64 {
         while writer.try_emit(&RECORD).is_ok() {}
         emitted.send(Instant::now()).unwrap();
         writer.emit_event(Event::Barrier(barrier(0))).unwrap();
-        writer.in_flight();
+        writer.take_in_flight();
         while writer.emit(&RECORD).is_ok() {}
     });
     let crossing = loop {

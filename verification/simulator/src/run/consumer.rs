@@ -131,7 +131,7 @@ impl Consumer {
                     self.check(channel, &record, plan, world);
                 }
             }
-            Step::InFlight { joined } => {
+            Step::InFlight { joined, .. } => {
                 let (_, snapshot) =
                     self.saving.as_mut().expect("data in flight follows its barrier");
                 let pieces = [gate.in_flight(), &self.joined[channel][..joined]];

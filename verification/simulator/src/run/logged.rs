@@ -142,15 +142,15 @@ impl LoggedJob {
         assert!(recovered >= self.committed as u64, "what was synced is gone, from {recovered} on");
         self.written.truncate(self.committed);
         let restore = match self.written.last() {
-            None => Restore::Start,
+            None => Restore::Nothing,
             Some(&Entry::Barrier(checkpoint)) => Restore::Checkpoint(checkpoint),
-            Some(_) => Restore::End,
+            Some(_) => Restore::Everything,
         };
         let offset = restore.offset(log.view())?;
         let log = LoggedSubpartition::new(log, offset, &mut buffer)?;
         assert_eq!(
             log.end_offset() as usize,
-            self.committed - usize::from(restore == Restore::End)
+            self.committed - usize::from(restore == Restore::Everything)
         );
         Ok(log)
     }

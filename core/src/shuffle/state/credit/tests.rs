@@ -121,15 +121,15 @@ fn a_link_that_is_closed_as_idle_fails_a_channel_that_had_data_on_it() {
     let (mut gate, channel) = producer.accept(2);
     producer.send(channel, 0, 0, EMPTY_RECORD).unwrap();
     assert_eq!(gate.try_advance(), Ok(Step::Record));
-    producer.hang_up(Cause::Idle);
-    assert_eq!(failure(&mut gate), Some(Cause::Idle));
+    producer.hang_up(Cause::LinkEvicted);
+    assert_eq!(failure(&mut gate), Some(Cause::LinkEvicted));
 }
 
 #[test]
 fn a_request_is_made_again_with_all_of_its_credit() {
     let producer = Producer::connect();
     let (_gate, _) = producer.accept(2);
-    producer.hang_up(Cause::Idle);
+    producer.hang_up(Cause::LinkEvicted);
     let producer = Producer::link(producer.consumer, "producer");
     assert!(matches!(producer.hear()[..], [Message::Request { credit: 2, .. }]));
 }

@@ -13,7 +13,7 @@ mod sizing;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use commands::{bench, log, recv, send, serve, shuffle, top};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing_subscriber::filter::LevelFilter;
@@ -47,6 +47,8 @@ enum Command {
     /// Measure speed on this machine
     #[command(subcommand)]
     Bench(bench::Command),
+    /// Print a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -73,6 +75,12 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Top(args) => top::run(args),
         Command::Bench(command) => bench::run(command),
+        Command::Completions { shell } => {
+            // The generator would panic on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "penstock", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
     });
     shutdown::finish();
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -1,6 +1,5 @@
 //! Options that several commands share.
 
-use std::num::NonZeroUsize;
 use std::slice;
 use std::str::FromStr;
 use std::time::Duration;
@@ -13,7 +12,7 @@ use penstock::log::Durability;
 use penstock::{Node, NodeBuilder, Route};
 
 use crate::access::{self, Access};
-use crate::lines::KeyField;
+use crate::lines::FormatOptions;
 use crate::shutdown;
 
 /// The most key groups that Flink allows, and so the most consumers.
@@ -181,22 +180,19 @@ pub(crate) struct Routing {
     /// How a line finds its consumer
     #[arg(long, value_enum, default_value = "key")]
     pub(crate) by: By,
-    /// The field that is the key, counted from 1 [default: the whole line]
-    #[arg(long, value_name = "K")]
-    key_field: Option<NonZeroUsize>,
-    /// The character between fields [default: tab]
-    #[arg(long, value_name = "C", value_parser = delimiter, requires = "key_field")]
-    delimiter: Option<char>,
     /// The number of Flink key groups [default: Flink's for this many consumers]
     #[arg(long, value_name = "M", value_parser = consumer_count())]
     max_parallelism: Option<usize>,
+    #[command(flatten)]
+    pub(crate) input: FormatOptions,
 }
 
 impl Routing {
     /// Refuses options that would have no effect, since whoever gave them expects one.
     pub(crate) fn route(&self, consumers: usize) -> Result<Route> {
         let keyed = matches!(self.by, By::Key | By::KafkaKey);
-        ensure!(keyed || self.key_field.is_none(), "--key-field needs --by key or --by kafka-key");
+        ensure!(keyed || !self.input.names_a_key(), "a key needs --by key or --by kafka-key");
+        self.input.format()?;
         Ok(match (self.by, self.max_parallelism) {
             (by, Some(groups)) => {
                 ensure!(by == By::Key, "--max-parallelism needs --by key");
@@ -208,9 +204,5 @@ impl Routing {
             (By::Rebalance, None) => Route::rebalance(consumers),
             (By::Broadcast, None) => Route::broadcast(consumers),
         })
-    }
-
-    pub(crate) fn key_field(&self) -> KeyField {
-        KeyField::new(self.key_field, self.delimiter.unwrap_or('\t'))
     }
 }

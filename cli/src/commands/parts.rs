@@ -118,6 +118,10 @@ pub(super) struct PartWriter {
 }
 
 impl PartWriter {
+    pub(super) fn count(&self) -> usize {
+        self.files.len()
+    }
+
     pub(super) fn write(&mut self, file: usize, line: &[u8]) -> Result<()> {
         if file != self.current || self.buffer.len() + line.len() > WRITE_SIZE {
             self.flush()?;

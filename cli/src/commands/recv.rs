@@ -12,7 +12,7 @@ use penstock::logged::LoggedSource;
 use penstock::{Cause, Gate, GateOptions, Node, PartitionId, ReadError, Source};
 
 use crate::crew::Crew;
-use crate::lines::EDGE;
+use crate::lines::{EDGE, Header};
 use crate::metrics::Metrics;
 use crate::options::{self, Memory, Network};
 use crate::report::{Progress, Tally};
@@ -37,6 +37,9 @@ pub(crate) struct Args {
     /// Leave the logs of `send --log` unacknowledged, so that they can be read again
     #[arg(long)]
     keep: bool,
+    /// The senders were given --header: write only the first of their headers
+    #[arg(long)]
+    header: bool,
     #[command(flatten)]
     metrics: Metrics,
     #[command(flatten)]
@@ -83,8 +86,9 @@ fn receive(args: &Args, node: &Node, bar: &ProgressBar) -> Result<Vec<Tally>> {
     let mut outcome = gate.watch().expect("a new gate has no watch");
     let mut taken = vec![0; sources.len()];
     let (crew, bar, from) = (Crew::new(), bar.clone(), args.from.clone());
+    let has_header = args.header;
     crew.spawn(move |blame| {
-        let written = write_all(&mut gate, &bar, &mut taken);
+        let written = write_all(&mut gate, &bar, &mut taken, has_header);
         let (tally, mut gate) = blame.settle(written, gate, |gate, reason| gate.fail(reason))?;
         gate.acknowledge()?;
         Ok(tally)
@@ -109,7 +113,7 @@ fn receive_logged(args: &Args, node: &Node, bar: &ProgressBar) -> Result<Tally> 
     let mut gate =
         node.logged_gate(&sources, GateOptions::new().partition_timeout(LOG_PATIENCE))?;
     let mut taken: Vec<_> = sources.iter().map(|source| source.position.offset).collect();
-    let tally = write_all(&mut gate, bar, &mut taken).map_err(|error| {
+    let tally = write_all(&mut gate, bar, &mut taken, args.header).map_err(|error| {
         let offsets: String = taken.iter().map(|lines| format!(" --offset {lines}")).collect();
         match error.downcast_ref::<ReadError>().map(ReadError::cause) {
             Some(Cause::NoSuchLog) => {
@@ -127,10 +131,16 @@ fn receive_logged(args: &Args, node: &Node, bar: &ProgressBar) -> Result<Tally> 
 }
 
 /// Counts the lines of each sender in `taken`.
-fn write_all(gate: &mut Gate, bar: &ProgressBar, taken: &mut [u64]) -> Result<Tally> {
+fn write_all(
+    gate: &mut Gate,
+    bar: &ProgressBar,
+    taken: &mut [u64],
+    has_header: bool,
+) -> Result<Tally> {
     const CANNOT_WRITE: &str = "cannot write to standard output";
     let mut output = BufWriter::with_capacity(64 << 10, bar.wrap_write(io::stdout().lock()));
-    let mut tally = Tally::default();
+    let (mut tally, mut header) = (Tally::default(), Header::default());
+    let resumes = taken.iter().any(|&lines| lines > 0);
     loop {
         let line = match gate.try_next_record()? {
             Poll::Ready(line) => line,
@@ -141,10 +151,15 @@ fn write_all(gate: &mut Gate, bar: &ProgressBar, taken: &mut [u64]) -> Result<Ta
             }
         };
         let Some(line) = line else { break };
-        output.write_all(&line).context(CANNOT_WRITE)?;
+        let is_header = has_header && taken[line.channel()] == 0;
+        if !is_header || (header.is_first(&line)? && !resumes) {
+            output.write_all(&line).context(CANNOT_WRITE)?;
+        }
         taken[line.channel()] += 1;
-        tally.lines += 1;
-        tally.bytes += line.len() as u64;
+        if !is_header {
+            tally.lines += 1;
+            tally.bytes += line.len() as u64;
+        }
     }
     output.flush().context(CANNOT_WRITE)?;
     Ok(tally)

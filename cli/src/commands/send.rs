@@ -55,7 +55,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let (writer, logs) = match args.log {
         None => (node.writer(partition, route)?, None),
         Some(directory) => {
-            let options = LoggedOptions::new(directory, Restore::End)
+            let options = LoggedOptions::new(directory, Restore::Everything)
                 .disk_budget(args.disk_budget.map_or(u64::MAX, |bytes| bytes as u64))
                 .compression(args.codec.into());
             // The producer picks each line's consumers, even for a broadcast.
@@ -76,7 +76,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     args.metrics.serve(&args.network, &[&node])?;
 
     let progress = inputs.progress();
-    let mut producer = Producer::new(inputs, &args.routing, &node, &progress.bar);
+    let mut producer = Producer::new(inputs, &args.routing, &node, &progress.bar)?;
     let (crew, bar) = (Crew::new(), progress.bar.clone());
     if let Some(logs) = &logs {
         producer.resumption = Resumption::read(logs, args.consumers)?;

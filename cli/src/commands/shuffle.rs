@@ -2,14 +2,14 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::thread;
+use std::{mem, thread};
 
 use anyhow::Result;
 use penstock::{Gate, GateOptions, PartitionId, Source};
 
 use super::parts::{PartWriter, Parts};
 use crate::crew::Crew;
-use crate::lines::{EDGE, Inputs, Producer};
+use crate::lines::{EDGE, Header, Inputs, Producer};
 use crate::metrics::Metrics;
 use crate::options::{self, Memory, Network, Routing, Via};
 use crate::report::Tally;
@@ -82,15 +82,16 @@ pub(crate) fn run(args: Args) -> Result<()> {
         .collect::<Result<Vec<_>>>()?;
 
     let progress = inputs.progress();
-    let producer = Producer::new(inputs, &args.routing, &producing, &progress.bar);
+    let producer = Producer::new(inputs, &args.routing, &producing, &progress.bar)?;
     let crew = Crew::new();
     for writer in outputs {
         let producer = producer.clone();
         crew.spawn(move |blame| producer.run(writer, blame))?;
     }
+    let has_header = args.routing.input.header;
     for (mut gate, files) in readers {
         crew.spawn(move |blame| {
-            let written = write_all(&mut gate, files, writers);
+            let written = write_all(&mut gate, files, writers, has_header);
             blame.settle(written, gate, |gate, reason| gate.fail(reason)).map(|_| Tally::default())
         })?;
     }
@@ -101,9 +102,19 @@ pub(crate) fn run(args: Args) -> Result<()> {
 }
 
 /// The gate has one channel for each writer, part after part.
-fn write_all(gate: &mut Gate, mut files: PartWriter, writers: usize) -> Result<()> {
+fn write_all(
+    gate: &mut Gate,
+    mut files: PartWriter,
+    writers: usize,
+    has_header: bool,
+) -> Result<()> {
+    let mut headers = vec![Header::default(); files.count()];
+    let mut header_is_next = vec![has_header; files.count() * writers];
     while let Some(line) = gate.next_record()? {
-        files.write(line.channel() / writers, &line)?;
+        let part = line.channel() / writers;
+        if !mem::take(&mut header_is_next[line.channel()]) || headers[part].is_first(&line)? {
+            files.write(part, &line)?;
+        }
     }
     files.flush()
 }

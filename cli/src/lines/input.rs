@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::mem;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -24,7 +25,7 @@ fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
-fn cannot_read(path: &Path) -> String {
+pub(crate) fn cannot_read(path: &Path) -> String {
     if is_stdin(path) {
         "cannot read standard input".into()
     } else {
@@ -61,67 +62,66 @@ impl Inputs {
         Progress::start(self.total_bytes, typed)
     }
 
-    /// Gives `visit` each line, with its newline, of each file that no other thread has taken.
-    pub(crate) fn each_line(
+    /// Opens the next file that no other thread has taken.
+    pub(crate) fn open_next(
         &self,
-        line_max: usize,
         bar: &ProgressBar,
-        mut visit: impl FnMut(&[u8]) -> Result<()>,
-    ) -> Result<()> {
-        while let Some(path) = self.paths.get(self.next.fetch_add(1, Ordering::Relaxed)) {
-            let source: Box<dyn Read> = match is_stdin(path) {
-                true => Box::new(io::stdin().lock()),
-                false => Box::new(File::open(path).with_context(|| cannot_read(path))?),
-            };
-            split(
-                BufReader::with_capacity(READ_SIZE, bar.wrap_read(source)),
-                path,
-                line_max,
-                &mut visit,
-            )?;
-        }
-        Ok(())
+    ) -> Result<Option<(&Path, impl Read + use<>)>> {
+        let Some(path) = self.paths.get(self.next.fetch_add(1, Ordering::Relaxed)) else {
+            return Ok(None);
+        };
+        let source: Box<dyn Read> = match is_stdin(path) {
+            true => Box::new(io::stdin().lock()),
+            false => Box::new(File::open(path).with_context(|| cannot_read(path))?),
+        };
+        Ok(Some((path, bar.wrap_read(source))))
     }
 }
 
-fn split(
-    mut source: impl BufRead,
-    path: &Path,
+pub(crate) struct Lines<R> {
+    source: BufReader<R>,
     line_max: usize,
-    mut visit: impl FnMut(&[u8]) -> Result<()>,
-) -> Result<()> {
-    let (mut number, mut line) = (0u64, Vec::new());
-    loop {
-        // Lines that lie whole in the buffer are used from there.
-        let buffer = source.fill_buf().with_context(|| cannot_read(path))?;
-        if buffer.is_empty() {
-            return Ok(());
+    number: u64,
+    /// How much of the source's buffer the last line took.
+    lent: usize,
+    /// The last line, if it did not lie whole in that buffer.
+    joined: Vec<u8>,
+}
+
+pub(super) fn too_long(line: u64, limit: usize) -> io::Error {
+    let limit = bytesize::ByteSize(limit as u64);
+    io::Error::other(format!("line {line} is longer than the limit of {limit}"))
+}
+
+impl<R: Read> Lines<R> {
+    pub(crate) fn new(source: R, line_max: usize) -> Self {
+        let source = BufReader::with_capacity(READ_SIZE.min(line_max), source);
+        Self { source, line_max, number: 0, lent: 0, joined: Vec::new() }
+    }
+
+    /// The number of the last line, counted from 1.
+    pub(super) fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// The next line, which ends in a newline even if the file does not.
+    #[inline]
+    pub(crate) fn next(&mut self) -> io::Result<Option<&[u8]>> {
+        self.source.consume(mem::take(&mut self.lent));
+        self.number += 1;
+        if let Some(newline) = memchr::memchr(b'\n', self.source.buffer()) {
+            self.lent = newline + 1;
+            return Ok(Some(&self.source.buffer()[..self.lent]));
         }
-        let mut start = 0;
-        for newline in memchr::memchr_iter(b'\n', buffer) {
-            visit(&buffer[start..=newline])?;
-            (start, number) = (newline + 1, number + 1);
+        self.joined.clear();
+        self.source.by_ref().take(self.line_max as u64).read_until(b'\n', &mut self.joined)?;
+        match self.joined.last() {
+            None => return Ok(None),
+            Some(b'\n') => {}
+            Some(_) if self.joined.len() < self.line_max => self.joined.push(b'\n'),
+            Some(_) => return Err(too_long(self.number, self.line_max)),
         }
-        let is_cut = start < buffer.len();
-        source.consume(start);
-        if !is_cut {
-            continue;
-        }
-        number += 1;
-        line.clear();
-        let read = source.by_ref().take(line_max as u64).read_until(b'\n', &mut line);
-        read.with_context(|| cannot_read(path))?;
-        if !line.ends_with(b"\n") {
-            let limit = bytesize::ByteSize(line_max as u64);
-            ensure!(
-                line.len() < line_max,
-                "{}: line {number} is longer than the limit of {limit}",
-                cannot_read(path)
-            );
-            line.push(b'\n');
-            return visit(&line);
-        }
-        visit(&line)?;
+        Ok(Some(&self.joined))
     }
 }
 
@@ -129,25 +129,23 @@ fn split(
 mod tests {
     use super::*;
 
-    fn lines(text: &str, buffer: usize) -> Result<Vec<String>> {
-        let mut lines = Vec::new();
-        split(BufReader::with_capacity(buffer, text.as_bytes()), "f".as_ref(), 8, |line| {
-            lines.push(String::from_utf8(line.into())?);
-            Ok(())
-        })?;
-        Ok(lines)
+    fn lines(text: &str, cut: usize) -> io::Result<Vec<String>> {
+        let (first, second) = text.as_bytes().split_at(cut.min(text.len()));
+        let mut lines = Lines::new(first.chain(second), 8);
+        let owned = |line: &[u8]| String::from_utf8(line.into()).unwrap();
+        std::iter::from_fn(|| lines.next().map(|line| line.map(owned)).transpose()).collect()
     }
 
     #[test]
     fn lines_are_the_same_wherever_reads_end() {
-        for buffer in 1..=8 {
+        for cut in 0..=16 {
             assert_eq!(
-                lines("a\r\n\n1234567\nlast", buffer).unwrap(),
+                lines("a\r\n\n1234567\nlast", cut).unwrap(),
                 ["a\r\n", "\n", "1234567\n", "last\n"]
             );
-            assert!(lines("", buffer).unwrap().is_empty());
-            let error = lines("a\nb\n12345678\n", buffer).unwrap_err().to_string();
-            assert_eq!(error, r#"cannot read "f": line 3 is longer than the limit of 8 B"#);
+            assert!(lines("", cut).unwrap().is_empty());
+            let error = lines("a\nb\n12345678\n", cut).unwrap_err().to_string();
+            assert_eq!(error, "line 3 is longer than the limit of 8 B");
         }
     }
 }

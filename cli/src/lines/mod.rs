@@ -1,21 +1,39 @@
 //! Lines as records: reading them, finding their keys, and routing them.
 
+mod csv;
+mod format;
+mod header;
 mod input;
-mod key;
+mod json;
+mod plain;
 mod producer;
 mod resumption;
 
-pub(crate) use input::Inputs;
-pub(crate) use key::KeyField;
+pub(crate) use format::FormatOptions;
+pub(crate) use header::Header;
+pub(crate) use input::{Inputs, Lines, cannot_read};
 pub(crate) use producer::Producer;
 pub(crate) use resumption::Resumption;
 
 /// The edge on which the commands exchange lines. A record is a line with its newline.
 pub(crate) const EDGE: &str = "lines";
 
-/// `line` ends in LF or CRLF.
+/// One record of a file.
+struct Row<'a> {
+    /// They end in a newline.
+    bytes: &'a [u8],
+    key: &'a [u8],
+    is_header: bool,
+}
+
+/// A file that is being cut into rows.
+trait Split {
+    fn next(&mut self) -> anyhow::Result<Option<Row<'_>>>;
+}
+
+/// Takes off an LF or a CRLF.
 pub(crate) fn without_end(line: &[u8]) -> &[u8] {
-    line.strip_suffix(b"\r\n").unwrap_or(&line[..line.len() - 1])
+    line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line)
 }
 
 /// Takes off a byte-order mark.

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Context, Error, Result, anyhow};
 use indicatif::ProgressBar;
 use penstock::{Cause, ChannelError, EmitError, Node, Writer};
 
-use super::{Inputs, KeyField, Resumption};
+use super::format::Format;
+use super::{Header, Inputs, Resumption, Row, cannot_read};
 use crate::crew::Blame;
 use crate::options::{By, Routing};
 use crate::report::Tally;
@@ -15,23 +16,29 @@ use crate::report::Tally;
 pub(crate) struct Producer {
     inputs: Arc<Inputs>,
     by: By,
-    key_field: KeyField,
+    format: Format,
+    repeats_header: bool,
     line_max: usize,
     bar: ProgressBar,
     pub(crate) resumption: Resumption,
 }
 
 impl Producer {
-    pub(crate) fn new(inputs: Inputs, routing: &Routing, node: &Node, bar: &ProgressBar) -> Self {
-        let line_max = node.limits().record_size_max as usize;
-        Self {
+    pub(crate) fn new(
+        inputs: Inputs,
+        routing: &Routing,
+        node: &Node,
+        bar: &ProgressBar,
+    ) -> Result<Self> {
+        Ok(Self {
             inputs: Arc::new(inputs),
             by: routing.by,
-            key_field: routing.key_field(),
-            line_max,
+            format: routing.input.format()?,
+            repeats_header: routing.input.header,
+            line_max: node.limits().record_size_max as usize,
             bar: bar.clone(),
             resumption: Resumption::default(),
-        }
+        })
     }
 
     /// Emits lines until the files are used up, and finishes the writer. Clones share the files.
@@ -51,39 +58,43 @@ impl Producer {
     }
 
     fn emit_all(&self, writer: &mut Writer) -> Result<Tally> {
-        let mut tally =
-            Tally { parts: vec![0; writer.route().subpartitions()], ..Tally::default() };
-        let (mut keyless, mut resumption, consumers) =
-            (0, self.resumption.clone(), tally.parts.len());
-        self.inputs.each_line(self.line_max, &self.bar, |line| {
-            let mut key = || {
-                let key = self.key_field.of(line);
-                keyless += u64::from(key.is_empty());
-                key
-            };
-            let consumer = match self.by {
-                By::Key => writer.select_keyed(&*String::from_utf8_lossy(key())),
-                By::KafkaKey => writer.select_keyed(key()),
-                // From 0, so that a restarted sender routes as it did before.
-                By::Rebalance => (tally.lines % consumers as u64) as usize,
-                By::Broadcast => 0,
-            };
-            tally.lines += 1;
-            tally.bytes += line.len() as u64;
-            tally.parts[consumer] += 1;
-            // The logs of a broadcast may have got unequally far, so each is written by itself.
-            let copies =
-                if self.by == By::Broadcast && resumption.is_in_use() { consumers } else { 1 };
-            for consumer in consumer..consumer + copies {
-                if !resumption.skips(consumer, line)? {
-                    writer.emit_to(consumer, line).map_err(|error| match error {
-                        EmitError::Failed(error) => Self::explain(error),
-                        error => error.into(),
-                    })?;
+        let consumers = writer.route().subpartitions();
+        let mut tally = Tally { parts: vec![0; consumers], ..Tally::default() };
+        let (mut keyless, mut header) = (0, Header::default());
+        let mut resumption = self.resumption.clone();
+        // The logs of a broadcast may have got unequally far, so each is written by itself.
+        let route_copies = self.by == By::Broadcast && !resumption.is_in_use();
+        let everyone = 0..if route_copies { 1 } else { consumers };
+        while let Some((path, source)) = self.inputs.open_next(&self.bar)? {
+            let (mut rows, context) =
+                (self.format.split(source, self.line_max), || cannot_read(path));
+            while let Some(Row { bytes, key, is_header }) = rows.next().with_context(context)? {
+                let one = |consumer| consumer..consumer + 1;
+                let receivers = match self.by {
+                    _ if is_header => {
+                        let is_due =
+                            self.repeats_header && header.is_first(bytes).with_context(context)?;
+                        if is_due { everyone.clone() } else { 0..0 }
+                    }
+                    By::Key => one(writer.select_keyed(&*String::from_utf8_lossy(key))),
+                    By::KafkaKey => one(writer.select_keyed(key)),
+                    // From 0, so that a restarted sender routes as it did before.
+                    By::Rebalance => one((tally.lines % consumers as u64) as usize),
+                    By::Broadcast => everyone.clone(),
+                };
+                if !is_header {
+                    keyless += u64::from(key.is_empty());
+                    tally.lines += 1;
+                    tally.bytes += bytes.len() as u64;
+                    tally.parts[receivers.start] += 1;
+                }
+                for consumer in receivers {
+                    if !resumption.skips(consumer, bytes)? {
+                        writer.emit_to(consumer, bytes).map_err(Self::explain_emit)?;
+                    }
                 }
             }
-            Ok(())
-        })?;
+        }
         resumption.check_end()?;
         match self.by {
             By::Key | By::KafkaKey => tally.keyless = Some(keyless),
@@ -91,5 +102,12 @@ impl Producer {
             By::Rebalance => {}
         }
         Ok(tally)
+    }
+
+    fn explain_emit(error: EmitError) -> Error {
+        match error {
+            EmitError::Failed(error) => Self::explain(error),
+            error => error.into(),
+        }
     }
 }

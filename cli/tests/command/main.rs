@@ -2,6 +2,7 @@
 
 mod access;
 mod bench;
+mod formats;
 mod log;
 mod logged;
 mod send_and_recv;

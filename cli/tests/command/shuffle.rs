@@ -8,21 +8,21 @@ use tempfile::tempdir;
 
 use crate::support::{Process, run};
 
-fn parts(directory: &Path) -> Vec<Vec<u8>> {
+pub(crate) fn parts(directory: &Path) -> Vec<Vec<u8>> {
     let out = directory.join("out");
     let count = out.read_dir().unwrap().count();
     (0..count).map(|index| fs::read(out.join(format!("part-{index:05}"))).unwrap()).collect()
 }
 
 /// The parts and the summary.
-fn shuffle(options: &str, input: impl AsRef<[u8]>) -> (Vec<Vec<u8>>, String) {
+pub(crate) fn shuffle(options: &str, input: impl AsRef<[u8]>) -> (Vec<Vec<u8>>, String) {
     let directory = tempdir().unwrap();
     let outcome = run(directory.path(), &format!("shuffle --out out {options}"), input).success();
     assert!(outcome.stdout.is_empty());
     (parts(directory.path()), outcome.stderr)
 }
 
-fn expected(route: &Route, lines: &[(&str, &[u8])]) -> Vec<Vec<u8>> {
+pub(crate) fn expected(route: &Route, lines: &[(&str, &[u8])]) -> Vec<Vec<u8>> {
     let mut parts = vec![Vec::new(); route.subpartitions()];
     lines.iter().for_each(|(key, line)| parts[route.select_keyed(key)].extend(*line));
     parts

@@ -4,12 +4,12 @@ use std::mem;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use indicatif::HumanBytes;
+use indicatif::{HumanBytes, ProgressBar};
 use memchr::memmem::Finder;
 use penstock::batch::NewRecord;
 use penstock::log::{Durability, Log, ProducerOptions, Recovered};
 
-use crate::lines::{self, Inputs};
+use crate::lines::{self, Inputs, Lines};
 use crate::report::{self, Tally};
 use crate::{options, shutdown};
 
@@ -61,11 +61,10 @@ pub(super) fn run(args: Args) -> Result<()> {
     let mut producer = log.producer(ProducerOptions::new().batch_bytes(args.batch_bytes))?;
     let delimiter = args.key_delimiter.map(|it| Finder::new(&it.to_string()).into_owned());
 
-    let (progress, mut tally, mut is_first) = (inputs.progress(), Tally::default(), true);
-    let sent = inputs.each_line(LINE_MAX, &progress.bar, |line| {
+    let (progress, mut tally) = (inputs.progress(), Tally::default());
+    let sent = each_line(&inputs, &progress.bar, |line| {
         (tally.lines, tally.bytes) = (tally.lines + 1, tally.bytes + line.len() as u64);
         let line = lines::without_end(line);
-        let line = if mem::take(&mut is_first) { lines::without_mark(line) } else { line };
         let split = delimiter.as_ref().and_then(|it| Some((it.find(line)?, it.needle().len())));
         let record = match split {
             Some((at, len)) => NewRecord::new(&line[at + len..]).key(&line[..at]),
@@ -79,5 +78,19 @@ pub(super) fn run(args: Args) -> Result<()> {
     sent.with_context(|| format!("only the first {appended} lines were appended"))?;
     closed?;
     progress.summarize("appended", vec![tally]);
+    Ok(())
+}
+
+fn each_line(
+    inputs: &Inputs,
+    bar: &ProgressBar,
+    mut visit: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    while let Some((path, source)) = inputs.open_next(bar)? {
+        let (mut lines, mut is_first) = (Lines::new(source, LINE_MAX), true);
+        while let Some(line) = lines.next().with_context(|| lines::cannot_read(path))? {
+            visit(if mem::take(&mut is_first) { lines::without_mark(line) } else { line })?;
+        }
+    }
     Ok(())
 }

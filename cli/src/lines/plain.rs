@@ -1,25 +1,48 @@
-//! The key of a line.
+//! Lines of any bytes, with fields that nothing quotes.
 
+use std::io::Read;
+use std::mem;
 use std::num::NonZeroUsize;
 
+use anyhow::Result;
 use memchr::memmem::Finder;
 
-use super::{without_end, without_mark};
+use super::input::Lines;
+use super::{Row, Split, without_end, without_mark};
+
+pub(super) struct PlainLines<R> {
+    lines: Lines<R>,
+    key: KeyField,
+    header_is_next: bool,
+}
+
+impl<R> PlainLines<R> {
+    pub(super) fn new(lines: Lines<R>, key: KeyField, has_header: bool) -> Self {
+        Self { lines, key, header_is_next: has_header }
+    }
+}
+
+impl<R: Read> Split for PlainLines<R> {
+    fn next(&mut self) -> Result<Option<Row<'_>>> {
+        let is_header = mem::take(&mut self.header_is_next);
+        Ok(self.lines.next()?.map(|bytes| Row { bytes, key: self.key.of(bytes), is_header }))
+    }
+}
 
 #[derive(Clone)]
 pub(crate) struct KeyField {
     /// `None` for the whole line.
     field: Option<NonZeroUsize>,
-    delimiter: Finder<'static>,
+    delimiter: Box<Finder<'static>>,
 }
 
 impl KeyField {
     pub(crate) fn new(field: Option<NonZeroUsize>, delimiter: char) -> Self {
-        Self { field, delimiter: Finder::new(&delimiter.to_string()).into_owned() }
+        Self { field, delimiter: Finder::new(&delimiter.to_string()).into_owned().into() }
     }
 
     /// `line` ends in a newline. A missing field is the empty key.
-    pub(crate) fn of<'a>(&self, line: &'a [u8]) -> &'a [u8] {
+    fn of<'a>(&self, line: &'a [u8]) -> &'a [u8] {
         // On any line, since files that were joined with `cat` keep their marks.
         let mut rest = without_mark(without_end(line));
         let Some(field) = self.field else { return rest };

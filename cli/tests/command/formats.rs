@@ -1,0 +1,131 @@
+//! CSV, JSON Lines and headers.
+
+use std::fs;
+use std::io::Write;
+
+use penstock::Route;
+use tempfile::tempdir;
+
+use crate::shuffle::{expected, parts, shuffle};
+use crate::support::{Process, run};
+
+fn by_key(rows: &[(&str, &str)], header: &str) -> Vec<Vec<u8>> {
+    let rows: Vec<_> = rows.iter().map(|(key, row)| (*key, row.as_bytes())).collect();
+    let parts = expected(&Route::by_key(5), &rows);
+    parts.iter().map(|part| [header.as_bytes(), part].concat()).collect()
+}
+
+fn text(rows: &[(&str, &str)]) -> String {
+    rows.iter().map(|(_, row)| *row).collect()
+}
+
+fn fails(options: &str, input: &str, cause: &str) {
+    let directory = tempdir().unwrap();
+    run(directory.path(), &format!("shuffle --consumers 2 --out out {options}"), input)
+        .failure(cause);
+    assert!(!directory.path().join("out/part-00000").exists());
+}
+
+#[test]
+fn csv_rows_stay_whole_and_go_by_their_unquoted_key() {
+    let header = "\"id, or none\",city\n";
+    let rows = [
+        ("Oslo", "1,Oslo\n"),
+        ("Oslo", "\"2,3\",\"Oslo\"\n"),
+        ("Rome, Ohio", "\"two\nlines\",\"Rome, Ohio\"\n"),
+        ("a \"b\"", ",\"a \"\"b\"\"\"\n"),
+        ("6\" of snow", "5,6\" of snow\n"),
+        ("", "6,\n"),
+    ];
+    let input = format!("{header}{}", text(&rows));
+    for (options, kept) in
+        [("--key city --header", header), ("--key city", ""), ("--key-field 2 --header", header)]
+    {
+        let (parts, summary) = shuffle(&format!("--consumers 5 --format csv {options}"), &input);
+        assert_eq!(parts, by_key(&rows, kept), "{options}");
+        assert!(summary.starts_with("shuffled 6 lines"), "{summary}");
+    }
+}
+
+#[test]
+fn how_a_file_was_saved_changes_nothing() {
+    for (options, clean) in [
+        ("--format csv --key a --header", "\"a\",b\nx,1\ny,\"2\"\nz,3\n"),
+        ("--format csv --delimiter ; --key-field 2", "1;x\n2;y\n"),
+        ("--format jsonl --key /a", "{\"a\":\"x\"}\n{\"a\":\"y\"}\n"),
+    ] {
+        let parts = |input: &str| shuffle(&format!("--consumers 3 {options}"), input).0;
+        let marked = format!("\u{feff}{clean}");
+        for saved in
+            [&clean.replace('\n', "\r\n"), &marked, clean.trim_end(), &format!("{clean}\n")]
+        {
+            assert_eq!(parts(saved), parts(clean), "{saved:?}");
+        }
+    }
+}
+
+#[test]
+fn json_values_go_by_what_their_pointer_finds() {
+    let rows = [
+        ("é", "{\"user\": {\"id\": \"\\u00e9\"}}\n"),
+        ("é", "{\"note\":\"a\\nb\",\"user\":{\"id\":\"é\"}}\n"),
+        ("17", "{\"user\":{\"id\":17}}\n"),
+        ("", "{\"user\":{\"id\":null}}\n"),
+        ("", "[]\n"),
+    ];
+    let (parts, summary) = shuffle("--consumers 5 --format jsonl --key /user/id", text(&rows));
+    assert_eq!(parts, by_key(&rows, ""));
+    assert!(summary.ends_with("2 lines had no key\n"), "{summary}");
+}
+
+#[test]
+fn a_malformed_row_is_an_error_that_names_its_line() {
+    fails("--format csv", "a,b\n\"1\n2\",3\n\n4\n", "line 5 has 1 field");
+    fails("--format csv", "a,b\r\n1,2\r\n3,\"4\r\n5,6\r\n", "line 3 has a quoted field");
+    fails("--format csv", "a,b\n\"1\"2,3\n", "line 2 has a quoted field");
+    fails("--format jsonl", "{}\n\n{\"a\":}\n", "line 3 is not JSON: expected value at column 6");
+    fails("--format csv --key c", "a,b\n", r#"no column is named "c", of ["a", "b"]"#);
+}
+
+#[test]
+fn options_that_would_do_nothing_are_refused() {
+    fails("--key a", "", "--key needs --format csv");
+    fails("--format jsonl --key a", "", "a JSON pointer, such as \"/a\"");
+    fails("--format jsonl --header", "", "jsonl takes no --header");
+    fails("--format csv --key a --by rebalance", "", "a key needs --by key");
+}
+
+#[test]
+fn each_part_has_one_header_and_files_must_agree_on_it() {
+    let directory = tempdir().unwrap();
+    for (name, text) in [("a", "h\n1\n"), ("b", "\u{feff}h\r\n2\n"), ("c", "other\n3\n"), ("d", "")]
+    {
+        fs::write(directory.path().join(name), text).unwrap();
+    }
+    let options = "shuffle --consumers 2 --out out --overwrite --header";
+    let shuffle = |files| run(directory.path(), &format!("{options} {files}"), "");
+    shuffle("d a a --by broadcast").success();
+    assert_eq!(parts(directory.path()), [b"h\n1\n1\n"; 2]);
+    shuffle("a b").success();
+    shuffle("a c").failure("differ");
+}
+
+#[test]
+fn recv_writes_one_header_for_all_of_its_senders() {
+    let senders = [(); 2].map(|()| {
+        let (mut send, url) = Process::listen("send --consumers 1 --format csv --key k --header");
+        send.child.stdin.take().unwrap().write_all(b"k\n\"a\nb\"\n").unwrap();
+        (send, format!("--from {url}"))
+    });
+    let recv =
+        Process::start(&format!("recv {} {} --index 0 --header", senders[0].1, senders[1].1));
+    assert_eq!(recv.outcome().success().stdout, b"k\n\"a\nb\"\n\"a\nb\"\n");
+}
+
+#[test]
+fn completions_know_the_options() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = run(".".as_ref(), &format!("completions {shell}"), "").success().stdout;
+        assert!(String::from_utf8(script).unwrap().contains("key-field"));
+    }
+}

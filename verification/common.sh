@@ -69,6 +69,7 @@ need_kafka() {
 need_python() {
   local packages=(ruff==0.14.10 mypy==1.19.1 confluent-kafka==2.16.2)
   [ "$(cat "$cache/python/packages" 2> /dev/null)" != "${packages[*]}" ] || return 0
+  python3 -c 'import ensurepip' 2> /dev/null || install_packages python3-venv
   python3 -m venv "$cache/python"
   "$cache/python/bin/pip" install --quiet "${packages[@]}"
   echo "${packages[*]}" > "$cache/python/packages"

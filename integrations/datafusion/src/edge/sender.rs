@@ -1,0 +1,140 @@
+//! Writing a stream's records, over a logged edge once a bounded one might deadlock.
+
+use std::future::pending;
+use std::pin::pin;
+use std::sync::Arc;
+
+use datafusion::arrow::buffer::Buffer;
+use datafusion::common::Result;
+use datafusion::common::runtime::SpawnedTask;
+use futures::{StreamExt, TryStreamExt};
+use penstock::logged::{LoggedOptions, LoggedPartition, Restore};
+use penstock::{ALIGNMENT_MAX, Event, Flush, PartitionId, PartitionOptions, Route, Writer};
+use tempfile::TempDir;
+use tokio::runtime::Handle;
+
+use super::ipc::Records;
+use super::{Notice, Siblings, cannot_open, external, logged};
+use crate::Exchange;
+
+const OPTIONS: PartitionOptions =
+    PartitionOptions::new().alignment(ALIGNMENT_MAX).flush(Flush::EachRecord).floating_segments(3);
+
+pub(crate) struct Sender {
+    exchange: Exchange,
+    partition: PartitionId,
+    siblings: Arc<Siblings>,
+    writer: Writer,
+}
+
+impl Sender {
+    pub(crate) fn open(
+        exchange: &Exchange,
+        partition: PartitionId,
+        siblings: Arc<Siblings>,
+    ) -> Result<Self> {
+        let writer = exchange.node.writer_with(partition, Route::forward(), OPTIONS);
+        Ok(Self {
+            exchange: exchange.clone(),
+            partition,
+            siblings,
+            writer: writer.map_err(cannot_open)?,
+        })
+    }
+
+    /// Ends early if the consumer does. With a logged edge it runs until it is dropped.
+    pub(crate) async fn send(mut self, records: Records) {
+        let cancelled = self.writer.watch().expect("a new writer has no watch");
+        let outcome = tokio::select! {
+            outcome = self.send_bounded(records) => outcome,
+            _ = cancelled => return,
+        };
+        match outcome {
+            Ok(None) => finish(self.writer, None).await,
+            Err(error) => finish(self.writer, Some(Notice::Failed(error))).await,
+            Ok(Some(rest)) => {
+                finish(self.writer, Some(Notice::Logged)).await;
+                let _dropped_with_this_future = rest.await;
+            }
+        }
+    }
+
+    /// Returns the task that logs the remaining records, if there is one.
+    async fn send_bounded(&mut self, mut records: Records) -> Result<Option<SpawnedTask<()>>> {
+        while let Some(parts) = self.siblings.hungry_for(records.try_next()).await? {
+            let mut write = pin!(write(&self.exchange, &mut self.writer, parts));
+            tokio::select! {
+                biased;
+                written = &mut write => written?,
+                () = self.siblings.held_up() => {
+                    let (writer, log) = Log::open(self.exchange.clone(), self.partition).await?;
+                    let (exchange, siblings) = (self.exchange.clone(), self.siblings.clone());
+                    let rest = SpawnedTask::spawn(send_logged(exchange, siblings, records, writer, log));
+                    return write.await.map(|()| Some(rest));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+async fn send_logged(
+    exchange: Exchange,
+    siblings: Arc<Siblings>,
+    mut records: Records,
+    mut writer: Writer,
+    _served: Log,
+) {
+    let mut outcome = Ok(());
+    while outcome.is_ok()
+        && let Some(record) = siblings.hungry_for(records.next()).await
+    {
+        outcome = async { write(&exchange, &mut writer, record?).await }.await;
+    }
+    drop(records);
+    finish(writer, outcome.err().map(Notice::Failed)).await;
+    pending().await
+}
+
+async fn write(exchange: &Exchange, writer: &mut Writer, parts: Vec<Buffer>) -> Result<()> {
+    let parts: Vec<_> = parts.iter().map(Buffer::as_slice).collect();
+    writer.emit_vectored_async(0, &parts).await.map_err(external)?;
+    exchange.count().bytes_sent += parts.iter().map(|part| part.len() as u64).sum::<u64>();
+    Ok(())
+}
+
+async fn finish(mut writer: Writer, notice: Option<Notice>) {
+    if let Some(text) = notice.as_ref().map(Notice::encode)
+        && let Err(error) = writer.emit_event_async(Event::Custom(text.as_bytes())).await
+    {
+        return writer.fail(error);
+    }
+    let _the_consumer_hears_of_failures = writer.finish();
+}
+
+/// A logged edge in a directory of its own, which goes when this is dropped.
+struct Log(Option<(LoggedPartition, TempDir)>);
+
+impl Log {
+    async fn open(exchange: Exchange, partition: PartitionId) -> Result<(Writer, Self)> {
+        let open = move || {
+            let directory = TempDir::with_prefix_in("penstock-", &*exchange.log_dir)?;
+            let options = LoggedOptions::new(directory.path(), Restore::Nothing);
+            let options = options.without_syncs().partition(OPTIONS);
+            let opened = exchange.node.logged_writer(logged(partition), Route::forward(), options);
+            let (writer, logs) = opened.map_err(external)?;
+            exchange.count().partitions_logged += 1;
+            Ok((writer, Self(Some((logs, directory)))))
+        };
+        SpawnedTask::spawn_blocking(open).await.map_err(external)?
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        let files = self.0.take();
+        if let Ok(runtime) = Handle::try_current() {
+            runtime.spawn_blocking(|| drop(files));
+        }
+    }
+}

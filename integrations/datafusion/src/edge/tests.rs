@@ -1,0 +1,154 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::arrow::array::{
+    ArrayRef, DictionaryArray, Int64Array, RecordBatch, RecordBatchOptions, StringViewArray,
+};
+use datafusion::arrow::datatypes::{Int32Type, Schema, SchemaRef};
+use datafusion::common::Result;
+use datafusion::error::DataFusionError;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::channel::mpsc;
+use futures::stream::{self, BoxStream};
+use futures::{SinkExt, Stream, StreamExt, TryStreamExt};
+use penstock::{Node, PartitionId};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::{Receiver, Sender, Siblings, encode};
+use crate::Exchange;
+
+const SEGMENT: usize = 64 << 10;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The partitions of one task, and the node that reads them.
+struct Task {
+    producer: Exchange,
+    consumer: Exchange,
+    siblings: Arc<Siblings>,
+    senders: JoinSet<()>,
+}
+
+impl Task {
+    fn new() -> Self {
+        let node = || Node::builder().memory(4 << 20).segment_size(SEGMENT);
+        Self {
+            producer: Exchange::new(node().listen("tcp://127.0.0.1:0").start().unwrap()),
+            consumer: Exchange::new(node().start().unwrap()),
+            siblings: Arc::default(),
+            senders: JoinSet::new(),
+        }
+    }
+
+    fn carry(
+        &mut self,
+        schema: SchemaRef,
+        compression: &str,
+        batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
+        let id = PartitionId::new("test", self.senders.len() as u32);
+        let records = encode(Box::pin(RecordBatchStreamAdapter::new(schema, batches)), compression);
+        let sender = Sender::open(&self.producer, id, self.siblings.clone()).unwrap();
+        self.senders.spawn(sender.send(records.unwrap()));
+        let receiver = Receiver::open(&self.consumer, self.producer.node.url(), id).unwrap();
+        receiver.into_stream(drop).boxed()
+    }
+}
+
+fn numbers(first: i64, count: i64) -> RecordBatch {
+    let column = Arc::new(Int64Array::from_iter_values(first..first + count));
+    RecordBatch::try_from_iter([("n", column as ArrayRef)]).unwrap()
+}
+
+async fn all(batches: BoxStream<'static, Result<RecordBatch>>) -> Vec<RecordBatch> {
+    timeout(PATIENCE, batches.try_collect()).await.expect("no deadlock").unwrap()
+}
+
+#[tokio::test]
+async fn batches_of_any_shape_arrive_as_they_were() {
+    let words = |salt| (0..9000).map(move |it| format!("a word of some length {}", it % salt));
+    let text = |salt| {
+        let words: Vec<_> = words(salt).collect();
+        let keys: DictionaryArray<Int32Type> = words.iter().map(String::as_str).collect();
+        let views = StringViewArray::from_iter_values(&words);
+        let columns: [(_, ArrayRef); 2] = [("keys", Arc::new(keys)), ("views", Arc::new(views))];
+        RecordBatch::try_from_iter(columns).unwrap()
+    };
+    let rows = RecordBatchOptions::new().with_row_count(Some(7));
+    let no_columns = RecordBatch::try_new_with_options(Schema::empty().into(), vec![], &rows);
+    let mut task = Task::new();
+    for batches in [
+        vec![numbers(0, 1), numbers(0, 0), numbers(0, 1_000_000), numbers(0, 5000).slice(3, 99)],
+        vec![text(5), text(700).slice(100, 20), text(9000)],
+        vec![no_columns.unwrap(); 3],
+    ] {
+        for compression in ["none", "lz4", "zstd"] {
+            let sent = stream::iter(batches.clone()).map(Ok);
+            assert_eq!(all(task.carry(batches[0].schema(), compression, sent)).await, batches);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_batch_that_fits_is_read_in_its_segment() {
+    let (mut task, batch) = (Task::new(), numbers(0, SEGMENT as i64 / 10));
+    let kept = all(task.carry(batch.schema(), "none", stream::iter([Ok(batch)]))).await;
+    let in_use = task.consumer.node.usage().segments_in_use;
+    drop(kept);
+    assert_eq!(task.consumer.node.usage().segments_in_use, in_use - 1);
+}
+
+#[tokio::test]
+async fn an_error_follows_the_batches_before_it() {
+    let (mut task, batch) = (Task::new(), numbers(0, 10));
+    let sent = [Ok(batch.clone()), Err(DataFusionError::ResourcesExhausted("no room".into()))];
+    let mut received = task.carry(batch.schema(), "none", stream::iter(sent));
+    assert_eq!(received.try_next().await.unwrap(), Some(batch));
+    let error = received.try_next().await.unwrap_err();
+    assert!(matches!(error, DataFusionError::ResourcesExhausted(text) if text == "no room"));
+}
+
+#[tokio::test]
+async fn dropping_the_consumer_ends_a_producer_that_is_quiet() {
+    let mut task = Task::new();
+    drop(task.carry(numbers(0, 0).schema(), "none", stream::pending()));
+    timeout(PATIENCE, task.senders.join_next()).await.unwrap().unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_reader_that_drains_one_partition_first_gets_the_other_from_a_log() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut task = Task::new();
+    task.producer = task.producer.log_dir(directory.path());
+    let batches: Vec<_> = (0..300).map(|at| numbers(at, 1000 + at % 5 * 3000)).collect();
+    let [(mut left, first), (mut right, second)] = [mpsc::channel(1), mpsc::channel(1)];
+    let [first, second] = [first, second].map(|it| task.carry(batches[0].schema(), "none", it));
+    let sent = batches.clone();
+    tokio::spawn(async move {
+        for batch in sent {
+            left.send(Ok(batch.clone())).await.unwrap();
+            right.send(Ok(batch)).await.unwrap();
+        }
+    });
+    assert_eq!(all(first).await, batches);
+    assert_eq!(all(second).await, batches);
+    assert_eq!(task.producer.counters().partitions_logged, 1);
+
+    task.senders.shutdown().await;
+    let removed = async {
+        while directory.path().read_dir().unwrap().count() > 0 {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    timeout(PATIENCE, removed).await.expect("the log is deleted");
+}
+
+#[tokio::test]
+async fn a_slow_reader_alone_is_only_backpressure() {
+    let (mut task, batches) = (Task::new(), vec![numbers(0, 5000); 100]);
+    let received = task.carry(batches[0].schema(), "none", stream::iter(batches.clone()).map(Ok));
+    sleep(Duration::from_millis(1200)).await;
+    assert!(task.producer.counters().bytes_sent < 10 * SEGMENT as u64);
+    assert_eq!(all(received).await, batches);
+    assert_eq!(task.producer.counters().partitions_logged, 0);
+}

@@ -98,12 +98,19 @@ impl<R: Read> Split for Rows<R> {
 
 /// The parser accepts any quoting, so one stray quote would swallow the rows after it.
 fn quotes_end_with_their_fields(mut text: &[u8], fields: &ByteRecord) -> bool {
+    let after = |text: &mut &[u8], len| *text = text.get(len..).unwrap_or_default();
     fields.iter().all(|field| {
-        let is_quoted = text.starts_with(b"\"");
-        let quotes = if is_quoted { 2 + memchr::memchr_iter(b'"', field).count() } else { 0 };
-        let is_closed = !is_quoted || text.get(field.len() + quotes - 1) == Some(&b'"');
-        text = text.get(field.len() + quotes + 1..).unwrap_or_default();
-        is_closed
+        let Some(inside) = text.strip_prefix(b"\"") else {
+            after(&mut text, field.len() + 1);
+            return true;
+        };
+        text = inside;
+        // A quote follows each piece, and then a second one or the delimiter.
+        field.split(|&byte| byte == b'"').all(|piece| {
+            let is_closed = text.strip_prefix(piece).is_some_and(|rest| rest.starts_with(b"\""));
+            after(&mut text, piece.len() + 2);
+            is_closed
+        })
     })
 }
 
@@ -121,7 +128,8 @@ impl<R> Recorded<R> {
     fn take_row(&mut self, len: usize) -> io::Result<(u64, &[u8])> {
         let is_text = |byte: &u8| !b"\r\n".contains(byte);
         let newlines = |bytes| memchr::memchr_iter(b'\n', bytes).count() as u64;
-        let all = without_mark(&self.bytes[self.taken..][..len]);
+        let all = &self.bytes[self.taken..][..len];
+        let all = if self.line == 1 { without_mark(all) } else { all };
         let (before, rest) = all.split_at(all.iter().position(is_text).unwrap_or(0));
         let text = &rest[..rest.iter().rposition(is_text).map_or(0, |last| last + 1)];
         let line = self.line + newlines(before);

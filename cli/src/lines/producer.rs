@@ -1,6 +1,7 @@
 //! Routing lines into a writer.
 
-use std::sync::Arc;
+use std::mem;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Error, Result, anyhow};
 use indicatif::ProgressBar;
@@ -17,6 +18,8 @@ pub(crate) struct Producer {
     inputs: Arc<Inputs>,
     by: By,
     format: Format,
+    /// Every file must have the same, even if it is left out.
+    header: Arc<Mutex<Header>>,
     repeats_header: bool,
     line_max: usize,
     bar: ProgressBar,
@@ -34,6 +37,7 @@ impl Producer {
             inputs: Arc::new(inputs),
             by: routing.by,
             format: routing.input.format()?,
+            header: Arc::default(),
             repeats_header: routing.input.header,
             line_max: node.limits().record_size_max as usize,
             bar: bar.clone(),
@@ -60,7 +64,7 @@ impl Producer {
     fn emit_all(&self, writer: &mut Writer) -> Result<Tally> {
         let consumers = writer.route().subpartitions();
         let mut tally = Tally { parts: vec![0; consumers], ..Tally::default() };
-        let (mut keyless, mut header) = (0, Header::default());
+        let (mut keyless, mut header_is_due) = (0, self.repeats_header);
         let mut resumption = self.resumption.clone();
         // The logs of a broadcast may have got unequally far, so each is written by itself.
         let route_copies = self.by == By::Broadcast && !resumption.is_in_use();
@@ -72,9 +76,9 @@ impl Producer {
                 let one = |consumer| consumer..consumer + 1;
                 let receivers = match self.by {
                     _ if is_header => {
-                        let is_due =
-                            self.repeats_header && header.is_first(bytes).with_context(context)?;
-                        if is_due { everyone.clone() } else { 0..0 }
+                        let mut header = self.header.lock().expect("comparing does not panic");
+                        header.is_first(bytes).with_context(context)?;
+                        if mem::take(&mut header_is_due) { everyone.clone() } else { 0..0 }
                     }
                     By::Key => one(writer.select_keyed(&*String::from_utf8_lossy(key))),
                     By::KafkaKey => one(writer.select_keyed(key)),

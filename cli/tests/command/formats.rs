@@ -36,6 +36,7 @@ fn csv_rows_stay_whole_and_go_by_their_unquoted_key() {
         ("a \"b\"", ",\"a \"\"b\"\"\"\n"),
         ("6\" of snow", "5,6\" of snow\n"),
         ("", "6,\n"),
+        ("Oslo", "\u{feff}\"a mark here is text\",Oslo\n"),
     ];
     let input = format!("{header}{}", text(&rows));
     for (options, kept) in
@@ -43,7 +44,7 @@ fn csv_rows_stay_whole_and_go_by_their_unquoted_key() {
     {
         let (parts, summary) = shuffle(&format!("--consumers 5 --format csv {options}"), &input);
         assert_eq!(parts, by_key(&rows, kept), "{options}");
-        assert!(summary.starts_with("shuffled 6 lines"), "{summary}");
+        assert!(summary.starts_with("shuffled 7 lines"), "{summary}");
     }
 }
 
@@ -83,6 +84,7 @@ fn a_malformed_row_is_an_error_that_names_its_line() {
     fails("--format csv", "a,b\n\"1\n2\",3\n\n4\n", "line 5 has 1 field");
     fails("--format csv", "a,b\r\n1,2\r\n3,\"4\r\n5,6\r\n", "line 3 has a quoted field");
     fails("--format csv", "a,b\n\"1\"2,3\n", "line 2 has a quoted field");
+    fails("--format csv", "a,b\n\"He said \"hi\"\",\"Oslo\"\n", "line 2 has a quoted field");
     fails("--format jsonl", "{}\n\n{\"a\":}\n", "line 3 is not JSON: expected value at column 6");
     fails("--format csv --key c", "a,b\n", r#"no column is named "c", of ["a", "b"]"#);
 }
@@ -108,6 +110,11 @@ fn each_part_has_one_header_and_files_must_agree_on_it() {
     assert_eq!(parts(directory.path()), [b"h\n1\n1\n"; 2]);
     shuffle("a b").success();
     shuffle("a c").failure("differ");
+
+    fs::write(directory.path().join("a"), "id,city\n1,Oslo\n").unwrap();
+    fs::write(directory.path().join("b"), "city,id\nRome,2\n").unwrap();
+    let left_out = "shuffle a b --consumers 2 --out other --format csv --key city";
+    run(directory.path(), left_out, "").failure("differ");
 }
 
 #[test]

@@ -115,10 +115,8 @@ impl Node {
 
     /// A reader of the log that the node at `url` serves as `name`. It connects when first read.
     pub fn log_reader(&self, url: &str, name: &str, options: ReadOptions) -> Reader {
-        Reader::new(
-            Origin::Remote { node: self.clone(), url: url.into(), log: name.into() },
-            options,
-        )
+        let (node, url, log) = (self.clone(), url.into(), name.into());
+        Reader::new(Origin::Remote { node, url, log, has_started: false }, options)
     }
 
     /// Fails every writer and channel of `attempt` that is open on this node, and tells their

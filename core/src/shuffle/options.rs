@@ -180,6 +180,12 @@ impl GateOptions {
         self.partition_timeout
     }
 
+    /// Whether [`dial_once`](Self::dial_once) was chosen.
+    #[doc(hidden)]
+    pub const fn dials_once(&self) -> bool {
+        self.dial_once
+    }
+
     pub(crate) fn check(&self) -> Result<(), OpenError> {
         match self.exclusive {
             0 => Err(OpenError::Invalid("a channel needs at least 1 exclusive segment")),

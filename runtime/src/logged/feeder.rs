@@ -78,7 +78,7 @@ impl Feeder {
             ((FETCH_BYTES / sources.len().max(1)) as u32).max(node.limits().segment_size);
         let (mut channels, mut inputs) = (Vec::new(), Vec::new());
         for (index, source) in sources.iter().enumerate() {
-            let (origin, start) = (source.origin(node)?, source.position);
+            let (origin, start) = (source.origin(node, options.dials_once())?, source.position);
             let from =
                 if start.log == 0 { Start::Offset(start.offset) } else { Start::Resume(start) };
             let reading = ReadOptions::new().start(from).follow().max_bytes(max_bytes);

@@ -34,18 +34,18 @@ impl<'a> LoggedSource<'a> {
         Self { position, ..self }
     }
 
-    pub(super) fn origin(&self, node: &Node) -> Result<Origin, OpenError> {
+    pub(super) fn origin(&self, node: &Node, has_started: bool) -> Result<Origin, OpenError> {
         let (node, log) = (node.clone(), log_name(self.partition, self.subpartition)?);
         Ok(match self.node == LOCAL || self.node == node.url() {
             true => Origin::Served { node, log },
-            false => Origin::Remote { node, url: self.node.into(), log },
+            false => Origin::Remote { node, url: self.node.into(), log, has_started },
         })
     }
 }
 
 impl Node {
     /// Opens a gate on subpartitions of [logged edges](crate::logged). It claims nothing, so others
-    /// may read them too. Of the options, only the partition timeout applies.
+    /// may read them too. Of the options, only `partition_timeout` and `dial_once` apply.
     ///
     /// Each channel needs one segment, and a remote one two more while it fetches. Logs are read
     /// while the gate is, on the reader's thread.
@@ -73,7 +73,7 @@ impl Node {
         &self,
         source: LoggedSource<'_>,
     ) -> Result<impl FnMut(&mut Context<'_>) -> Poll<Result<(), Error>> + use<>, Error> {
-        let mut feed = Feed::new(source.origin(self)?);
+        let mut feed = Feed::new(source.origin(self, false)?);
         let mut request = FetchRequest::new(Start::Acknowledge(source.position));
         (request.min_bytes, request.max_bytes) = (0, 0);
         Ok(move |cx: &mut Context<'_>| feed.poll_fetch(cx, &request).map_ok(drop))

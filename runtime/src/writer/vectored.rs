@@ -24,7 +24,7 @@ impl Writer {
         subpartition: usize,
         parts: &[impl AsRef<[u8]>],
     ) -> Result<(), EmitError> {
-        let mut record = pending(subpartition, parts);
+        let mut record = self.pending(subpartition, parts)?;
         self.node.block_on(|cx| poll_parts(&mut self.output, cx, &mut record, parts))
     }
 
@@ -34,13 +34,18 @@ impl Writer {
         subpartition: usize,
         parts: &[impl AsRef<[u8]>],
     ) -> Result<(), EmitError> {
-        let mut record = pending(subpartition, parts);
+        let mut record = self.pending(subpartition, parts)?;
         poll_fn(|cx| poll_parts(&mut self.output, cx, &mut record, parts)).await
     }
-}
 
-fn pending(subpartition: usize, parts: &[impl AsRef<[u8]>]) -> PendingRecord {
-    PendingRecord::new(subpartition, parts.iter().map(|part| part.as_ref().len()).sum())
+    fn pending(
+        &self,
+        subpartition: usize,
+        parts: &[impl AsRef<[u8]>],
+    ) -> Result<PendingRecord, EmitError> {
+        let len = parts.iter().map(|part| part.as_ref().len()).sum();
+        self.spans_segments(len).map(|_| PendingRecord::new(subpartition, len))
+    }
 }
 
 /// Writes what is left of `record`, which `parts` make up.

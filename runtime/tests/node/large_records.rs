@@ -105,3 +105,17 @@ fn parts_make_one_record_wherever_segments_end() {
         }
     });
 }
+
+#[test]
+fn a_record_beyond_the_limit_is_refused_without_waiting_for_room() {
+    bounded(|| {
+        let node = small().record_size_max(SEGMENT_SIZE).start().unwrap();
+        let mut writer = node.writer(EDGE, Route::forward()).unwrap();
+        while writer.try_emit(&[0; 100]).is_ok() {}
+        let (len, limit) = (SEGMENT_SIZE + 1, SEGMENT_SIZE);
+        let refused = Err(EmitError::TooLarge { len, limit });
+        assert_eq!(writer.emit(&vec![0; len]), refused);
+        assert_eq!(writer.emit_with(0, len, |_| {}), refused);
+        assert_eq!(writer.emit_vectored(0, &[vec![0; limit], vec![0]]), refused);
+    });
+}

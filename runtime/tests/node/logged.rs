@@ -311,3 +311,14 @@ fn a_restored_union_does_not_take_its_own_barrier_again() {
         assert_eq!(take(&mut second, 1), ["after"]);
     });
 }
+
+#[test]
+fn a_gate_that_dials_once_does_not_wait_for_a_node_that_is_gone() {
+    bounded(|| {
+        let url = small().listen("tcp://127.0.0.1:0").start().unwrap().url().to_owned();
+        let node = small().connect_timeout(Duration::from_secs(3600)).start().unwrap();
+        let sources = [LoggedSource::new(&url, EDGE, 0)];
+        let mut gate = node.logged_gate(&sources, GateOptions::new().dial_once()).unwrap();
+        assert!(gate.next_record().is_err());
+    });
+}

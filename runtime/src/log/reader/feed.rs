@@ -23,6 +23,8 @@ pub(crate) enum Origin {
         node: Node,
         url: String,
         log: String,
+        /// If so, a node that cannot be reached is lost, and not still starting.
+        has_started: bool,
     },
 }
 
@@ -39,7 +41,7 @@ impl fmt::Display for Origin {
 pub(crate) struct Feed {
     pub(super) origin: Origin,
     answer: Answer,
-    /// If so, a node that cannot be reached for the next fetch is lost, and not still starting.
+    /// Whether the last fetch was, which shows that the node has started.
     was_answered: bool,
     buffer: Vec<u8>,
 }
@@ -70,10 +72,11 @@ impl Feed {
         let plan = match &self.origin {
             Origin::Local(log) => log.poll_plan(cx, request),
             Origin::Served { node, log } => node.catalog().poll_plan(cx, log, request),
-            Origin::Remote { node, url, log } => {
+            Origin::Remote { node, url, log, has_started } => {
                 if let Answer::None = self.answer {
-                    let patient = GateOptions::new();
-                    let options = if self.was_answered { patient.dial_once() } else { patient };
+                    let (patient, has_started) =
+                        (GateOptions::new(), *has_started || self.was_answered);
+                    let options = if has_started { patient.dial_once() } else { patient };
                     self.answer =
                         Answer::Remote(node.exchange().fetch(url, log, request, options)?);
                 }

@@ -1,6 +1,6 @@
 //! One stream of batches over one Penstock channel.
 //!
-//! The records, joined, are an Arrow IPC stream, with a record for each batch. A [`Notice`] may end
+//! The records, joined, are an Arrow IPC stream, with a record for each batch that fits one. A [`Notice`] may end
 //! them.
 
 mod ipc;

@@ -1,5 +1,6 @@
 //! Reading a stream's batches, in the segments that they arrive in.
 
+use std::mem;
 use std::time::Duration;
 
 use arrow_ipc::reader::StreamDecoder;
@@ -19,12 +20,16 @@ const OPTIONS: GateOptions = GateOptions::new()
     .floating_segments(3)
     .dial_once()
     .partition_timeout(Duration::from_secs(1));
+/// The default timeout, since it also bounds the wait for segments to fetch into.
+const LOGGED_OPTIONS: GateOptions = GateOptions::new().dial_once();
 
 pub(crate) struct Receiver {
     exchange: Exchange,
     node: String,
     partition: PartitionId,
     gate: Gate,
+    /// The first gate, once `gate` reads a log. The producer keeps the log until this closes.
+    bounded: Option<Gate>,
     decoder: StreamDecoder,
     undecoded: Buffer,
 }
@@ -37,6 +42,7 @@ impl Receiver {
             node: node.into(),
             partition,
             gate: gate.map_err(cannot_open)?,
+            bounded: None,
             decoder: StreamDecoder::new(),
             undecoded: Buffer::default(),
         })
@@ -72,11 +78,9 @@ impl Receiver {
                     Notice::Failed(error) => return Err(error),
                     Notice::Logged => {
                         let source = LoggedSource::new(&self.node, logged(self.partition), 0);
-                        self.gate = self
-                            .exchange
-                            .node
-                            .logged_gate(&[source], OPTIONS)
-                            .map_err(cannot_open)?;
+                        let gate = self.exchange.node.logged_gate(&[source], LOGGED_OPTIONS);
+                        let gate = gate.map_err(cannot_open)?;
+                        self.bounded = Some(mem::replace(&mut self.gate, gate));
                     }
                 },
                 Some(_) => {}

@@ -9,7 +9,9 @@ use datafusion::common::Result;
 use datafusion::common::runtime::SpawnedTask;
 use futures::{StreamExt, TryStreamExt};
 use penstock::logged::{LoggedOptions, LoggedPartition, Restore};
-use penstock::{ALIGNMENT_MAX, Event, Flush, PartitionId, PartitionOptions, Route, Writer};
+use penstock::{
+    ALIGNMENT_MAX, EmitError, Event, Flush, PartitionId, PartitionOptions, Route, Writer,
+};
 use tempfile::TempDir;
 use tokio::runtime::Handle;
 
@@ -42,21 +44,21 @@ impl Sender {
         })
     }
 
-    /// Ends early if the consumer does. With a logged edge it runs until it is dropped.
+    /// Ends early if the consumer does.
     pub(crate) async fn send(mut self, records: Records) {
         let cancelled = self.writer.watch().expect("a new writer has no watch");
         let outcome = tokio::select! {
-            outcome = self.send_bounded(records) => outcome,
+            outcome = self.send_all(records) => outcome,
             _ = cancelled => return,
         };
-        match outcome {
-            Ok(None) => finish(self.writer, None).await,
-            Err(error) => finish(self.writer, Some(Notice::Failed(error))).await,
-            Ok(Some(rest)) => {
-                finish(self.writer, Some(Notice::Logged)).await;
-                let _dropped_with_this_future = rest.await;
-            }
-        }
+        finish(self.writer, outcome).await;
+    }
+
+    async fn send_all(&mut self, records: Records) -> Result<()> {
+        let Some(_logging) = self.send_bounded(records).await? else { return Ok(()) };
+        notify(&mut self.writer, Notice::Logged).await.map_err(external)?;
+        // The channel stays open, to tell us when the consumer no longer needs the log.
+        pending().await
     }
 
     /// Returns the task that logs the remaining records, if there is one.
@@ -67,10 +69,12 @@ impl Sender {
                 biased;
                 written = &mut write => written?,
                 () = self.siblings.held_up() => {
-                    let (writer, log) = Log::open(self.exchange.clone(), self.partition).await?;
                     let (exchange, siblings) = (self.exchange.clone(), self.siblings.clone());
-                    let rest = SpawnedTask::spawn(send_logged(exchange, siblings, records, writer, log));
-                    return write.await.map(|()| Some(rest));
+                    let opened = Log::open(exchange.clone(), self.partition).await;
+                    let rest = opened.map(move |(writer, log)| {
+                        SpawnedTask::spawn(send_logged(exchange, siblings, records, writer, log))
+                    });
+                    return write.await.and(rest).map(Some);
                 }
             }
         }
@@ -92,20 +96,33 @@ async fn send_logged(
         outcome = async { write(&exchange, &mut writer, record?).await }.await;
     }
     drop(records);
-    finish(writer, outcome.err().map(Notice::Failed)).await;
+    finish(writer, outcome).await;
     pending().await
 }
 
 async fn write(exchange: &Exchange, writer: &mut Writer, parts: Vec<Buffer>) -> Result<()> {
     let parts: Vec<_> = parts.iter().map(Buffer::as_slice).collect();
-    writer.emit_vectored_async(0, &parts).await.map_err(external)?;
-    exchange.count().bytes_sent += parts.iter().map(|part| part.len() as u64).sum::<u64>();
+    let len: usize = parts.iter().map(|part| part.len()).sum();
+    let record_max = exchange.node.limits().record_size_max as usize;
+    if len <= record_max {
+        writer.emit_vectored_async(0, &parts).await.map_err(external)?;
+    } else {
+        // The decoder takes its stream cut anywhere.
+        for piece in parts.iter().flat_map(|part| part.chunks(record_max)) {
+            writer.emit_to_async(0, piece).await.map_err(external)?;
+        }
+    }
+    exchange.count().bytes_sent += len as u64;
     Ok(())
 }
 
-async fn finish(mut writer: Writer, notice: Option<Notice>) {
-    if let Some(text) = notice.as_ref().map(Notice::encode)
-        && let Err(error) = writer.emit_event_async(Event::Custom(text.as_bytes())).await
+async fn notify(writer: &mut Writer, notice: Notice) -> Result<(), EmitError> {
+    writer.emit_event_async(Event::Custom(notice.encode().as_bytes())).await
+}
+
+async fn finish(mut writer: Writer, outcome: Result<()>) {
+    if let Err(failure) = outcome
+        && let Err(error) = notify(&mut writer, Notice::Failed(failure)).await
     {
         return writer.fail(error);
     }

@@ -11,6 +11,8 @@ use tokio::time::{sleep, timeout};
 
 /// A shorter wait is ordinary backpressure.
 const PATIENCE: Duration = Duration::from_millis(500);
+/// A sibling that is read within the worker starves unseen, so this long a wait is enough alone.
+const PATIENCE_ALONE: Duration = Duration::from_secs(5);
 
 /// How many partitions of a task have long had room, and no batch.
 #[derive(Default)]
@@ -36,9 +38,11 @@ impl Siblings {
         batch.await
     }
 
-    /// Completes if the caller has waited long for room, while another partition starves.
+    /// Completes if the caller has waited long for room, and another partition may be starving.
     pub(super) async fn held_up(&self) {
         sleep(PATIENCE).await;
-        let _the_sender_is_ours = self.0.subscribe().wait_for(|&count| count > 0).await.map(drop);
+        let mut starving = self.0.subscribe();
+        let _either_way =
+            timeout(PATIENCE_ALONE, starving.wait_for(|&count| count > 0)).await.map(drop);
     }
 }

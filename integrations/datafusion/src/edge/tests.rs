@@ -9,14 +9,15 @@ use datafusion::common::Result;
 use datafusion::error::DataFusionError;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::channel::mpsc;
-use futures::stream::{self, BoxStream};
-use futures::{SinkExt, Stream, StreamExt, TryStreamExt};
+use futures::{SinkExt, Stream, StreamExt, TryStreamExt, stream};
 use penstock::{Node, PartitionId};
+use tempfile::TempDir;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::{Receiver, Sender, Siblings, encode};
 use crate::Exchange;
+use crate::query::Batches;
 
 const SEGMENT: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -27,17 +28,26 @@ struct Task {
     consumer: Exchange,
     siblings: Arc<Siblings>,
     senders: JoinSet<()>,
+    directory: TempDir,
 }
 
 impl Task {
     fn new() -> Self {
-        let node = || Node::builder().memory(4 << 20).segment_size(SEGMENT);
+        let node =
+            || Node::builder().memory(4 << 20).segment_size(SEGMENT).record_size_max(3 << 20);
+        let producer = Exchange::new(node().listen("tcp://127.0.0.1:0").start().unwrap());
+        let directory = TempDir::new().unwrap();
         Self {
-            producer: Exchange::new(node().listen("tcp://127.0.0.1:0").start().unwrap()),
+            producer: producer.log_dir(directory.path()),
             consumer: Exchange::new(node().start().unwrap()),
             siblings: Arc::default(),
             senders: JoinSet::new(),
+            directory,
         }
+    }
+
+    fn logs(&self) -> usize {
+        self.directory.path().read_dir().unwrap().count()
     }
 
     fn carry(
@@ -45,7 +55,7 @@ impl Task {
         schema: SchemaRef,
         compression: &str,
         batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
-    ) -> BoxStream<'static, Result<RecordBatch>> {
+    ) -> Batches {
         let id = PartitionId::new("test", self.senders.len() as u32);
         let records = encode(Box::pin(RecordBatchStreamAdapter::new(schema, batches)), compression);
         let sender = Sender::open(&self.producer, id, self.siblings.clone()).unwrap();
@@ -60,7 +70,7 @@ fn numbers(first: i64, count: i64) -> RecordBatch {
     RecordBatch::try_from_iter([("n", column as ArrayRef)]).unwrap()
 }
 
-async fn all(batches: BoxStream<'static, Result<RecordBatch>>) -> Vec<RecordBatch> {
+async fn all(batches: Batches) -> Vec<RecordBatch> {
     timeout(PATIENCE, batches.try_collect()).await.expect("no deadlock").unwrap()
 }
 
@@ -115,32 +125,77 @@ async fn dropping_the_consumer_ends_a_producer_that_is_quiet() {
     timeout(PATIENCE, task.senders.join_next()).await.unwrap().unwrap().unwrap();
 }
 
-#[tokio::test]
-async fn a_reader_that_drains_one_partition_first_gets_the_other_from_a_log() {
-    let directory = tempfile::tempdir().unwrap();
-    let mut task = Task::new();
-    task.producer = task.producer.log_dir(directory.path());
-    let batches: Vec<_> = (0..300).map(|at| numbers(at, 1000 + at % 5 * 3000)).collect();
+/// Gives each batch to one stream and then the other, as an operator with bounded queues does.
+fn in_step(batches: impl Iterator<Item = RecordBatch> + Send + 'static) -> [Batches; 2] {
     let [(mut left, first), (mut right, second)] = [mpsc::channel(1), mpsc::channel(1)];
-    let [first, second] = [first, second].map(|it| task.carry(batches[0].schema(), "none", it));
-    let sent = batches.clone();
     tokio::spawn(async move {
-        for batch in sent {
-            left.send(Ok(batch.clone())).await.unwrap();
-            right.send(Ok(batch)).await.unwrap();
+        for batch in batches {
+            let sent = (left.send(Ok(batch.clone())).await, right.send(Ok(batch)).await);
+            if let (Err(_), Err(_)) = sent {
+                break;
+            }
         }
     });
-    assert_eq!(all(first).await, batches);
-    assert_eq!(all(second).await, batches);
-    assert_eq!(task.producer.counters().partitions_logged, 1);
+    [first.boxed(), second.boxed()]
+}
 
-    task.senders.shutdown().await;
-    let removed = async {
-        while directory.path().read_dir().unwrap().count() > 0 {
+fn uneven_batches() -> Vec<RecordBatch> {
+    (0..300).map(|at| numbers(at, 1000 + at % 5 * 3000)).collect()
+}
+
+async fn until(holds: impl Fn() -> bool) {
+    let wait = async {
+        while !holds() {
             sleep(Duration::from_millis(10)).await;
         }
     };
-    timeout(PATIENCE, removed).await.expect("the log is deleted");
+    timeout(PATIENCE, wait).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_reader_that_drains_one_partition_first_gets_the_other_from_a_log() {
+    let (mut task, batches) = (Task::new(), uneven_batches());
+    let streams = in_step(batches.clone().into_iter());
+    let [first, second] = streams.map(|it| task.carry(batches[0].schema(), "none", it));
+    assert_eq!(all(first).await, batches);
+    assert_eq!(all(second).await, batches);
+    assert_eq!(task.producer.counters().partitions_logged, 1);
+    until(|| task.logs() == 0).await;
+}
+
+#[tokio::test]
+async fn a_partition_that_is_read_within_the_worker_does_not_starve() {
+    let (mut task, batches) = (Task::new(), uneven_batches());
+    let [local, remote] = in_step(batches.clone().into_iter());
+    let remote = task.carry(batches[0].schema(), "none", remote);
+    assert_eq!(all(local).await, batches);
+    assert_eq!(all(remote).await, batches);
+}
+
+#[tokio::test]
+async fn dropping_the_consumer_ends_a_partition_that_is_logged() {
+    let (mut task, batches) = (Task::new(), uneven_batches());
+    let streams = in_step(batches.clone().into_iter());
+    let [first, mut second] =
+        streams.map(|it| task.carry(batches[0].schema(), "none", it.chain(stream::pending())));
+    all(first.take(batches.len()).boxed()).await;
+    for _ in &batches {
+        second.try_next().await.unwrap();
+    }
+    assert_eq!(task.logs(), 1);
+    drop(second);
+    until(|| task.logs() == 0).await;
+}
+
+#[tokio::test]
+async fn a_log_that_cannot_be_made_is_the_error_that_the_consumer_sees() {
+    let (mut task, batches) = (Task::new(), vec![numbers(0, 100_000); 20]);
+    task.producer = task.producer.log_dir(task.directory.path().join("missing"));
+    let streams = in_step(batches.clone().into_iter());
+    let [first, second] = streams.map(|it| task.carry(batches[0].schema(), "none", it));
+    assert_eq!(all(first).await, batches);
+    let error = second.try_collect::<Vec<_>>().await.unwrap_err();
+    assert!(error.to_string().contains("missing"), "{error}");
 }
 
 #[tokio::test]

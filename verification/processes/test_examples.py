@@ -13,18 +13,18 @@ LAST_WORDS = {
 }
 
 
-def run(name):
+def run(name: str) -> str:
     program = Path(os.environ["EXAMPLES"], name)
     return subprocess.run(program, check=True, stdout=subprocess.PIPE, text=True, timeout=60).stdout
 
 
 class Examples(unittest.TestCase):
-    def test_each_ends_as_it_should(self):
+    def test_each_ends_as_it_should(self) -> None:
         for name, words in LAST_WORDS.items():
             with self.subTest(name):
                 self.assertEqual(run(name), words)
 
-    def test_two_processes_total_each_key_once(self):
+    def test_two_processes_total_each_key_once(self) -> None:
         totals = sorted(line.split(": ")[1] for line in run("two_processes").splitlines())
         keys = "east", "north", "online", "south", "west"
         self.assertEqual(totals, [f"{key} 50005000" for key in keys])

@@ -67,7 +67,6 @@ fn time_deltas_have_64_bits_and_a_sign() {
     }
 }
 
-/// kafkajs and Redpanda used the producer's times.
 #[test]
 fn records_keep_their_shape_where_a_varint_grows() {
     let edges =
@@ -89,6 +88,7 @@ fn records_keep_their_shape_where_a_varint_grows() {
     }
 }
 
+/// kafkajs and Redpanda used the producer's times.
 #[test]
 fn log_append_time_replaces_every_timestamp() {
     let bytes = build(|builder| {

@@ -2,6 +2,7 @@
 
 use std::net::ToSocketAddrs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
@@ -27,8 +28,12 @@ pub(crate) struct Options {
     /// Listen beyond loopback with neither a token nor TLS
     #[arg(long)]
     trusted_network: bool,
+    /// A file may be a pipe, which can be read only once.
+    #[arg(skip)]
+    loaded: OnceLock<Access>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Access {
     token: Option<Token>,
     pub(crate) tls: Option<Tls>,
@@ -40,7 +45,10 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 }
 
 impl Options {
-    pub(crate) fn load(&self) -> Result<Access> {
+    pub(crate) fn load(&self) -> Result<&Access> {
+        if let Some(access) = self.loaded.get() {
+            return Ok(access);
+        }
         let secret = match &self.token_file {
             Some(path) => Some(read(path)?),
             None => env::var_os(TOKEN_VARIABLE).map(|secret| secret.into_encoded_bytes()),
@@ -55,16 +63,17 @@ impl Options {
             }
             _ => None,
         };
-        Ok(Access { token: token.transpose()?, tls, is_trusted: self.trusted_network })
+        let access = Access { token: token.transpose()?, tls, is_trusted: self.trusted_network };
+        Ok(self.loaded.get_or_init(|| access))
     }
 }
 
 impl Access {
     /// For a command that runs both ends, and so can keep a secret to itself.
-    pub(crate) fn with_own_token(self) -> Result<Self> {
+    pub(crate) fn with_own_token(&self) -> Result<Self> {
         let mut secret = [0; 32];
         getrandom::fill(&mut secret)?;
-        Ok(Self { token: self.token.or(Token::new(&secret)), ..self })
+        Ok(Self { token: self.token.or(Token::new(&secret)), ..self.clone() })
     }
 
     pub(crate) fn apply(&self, node: NodeBuilder) -> NodeBuilder {

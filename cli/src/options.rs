@@ -121,7 +121,7 @@ pub(crate) struct Network {
 impl Network {
     /// Starts a node that listens on `urls`, and that a signal closes.
     pub(crate) fn start(&self, node: NodeBuilder, urls: &[String]) -> Result<Node> {
-        self.start_with(&self.access()?, node, urls)
+        self.start_with(self.access()?, node, urls)
     }
 
     /// Starts the producing and the consuming node, which are one and the same if local.
@@ -138,7 +138,7 @@ impl Network {
         })
     }
 
-    pub(crate) fn access(&self) -> Result<Access> {
+    pub(crate) fn access(&self) -> Result<&Access> {
         self.access.load()
     }
 

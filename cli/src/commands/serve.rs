@@ -66,7 +66,7 @@ struct Kafka {
 
 pub(crate) fn run(mut args: Args) -> Result<()> {
     if let Some(address) = &args.kafka.kafka {
-        args.kafka.start(address, &args.root, &args.network.access()?)?;
+        args.kafka.start(address, &args.root, args.network.access()?)?;
     } else if args.listen.is_empty() {
         args.listen.push("tcp://127.0.0.1:7000".to_owned());
     }

@@ -58,6 +58,13 @@ fn a_wrong_token_costs_only_its_connection_however_the_file_was_saved() {
 }
 
 #[test]
+fn a_token_may_come_from_a_pipe() {
+    let directory = tempfile::tempdir().unwrap();
+    let options = "--consumers 1 --out parts --token-file /dev/stdin --metrics 127.0.0.1:0";
+    run(directory.path(), &format!("shuffle /dev/null {options}"), "red").success();
+}
+
+#[test]
 fn a_wrong_certificate_or_none_costs_only_its_connection() {
     let directory = tempfile::tempdir().unwrap();
     let path = |name| directory.path().join(name);

@@ -24,24 +24,44 @@ const PEER_IS_FULL: &str = "that node has as many links as it can; raise its lim
 #[derive(Clone, Copy)]
 pub(super) struct Ending {
     pub(super) cause: Cause,
-    /// Whether dialling again is pointless.
-    pub(super) permanent: bool,
+    outlook: Outlook,
+}
+
+/// What dialling again may bring.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Outlook {
+    Hopeless,
+    /// The node may be starting, or gone.
+    Unknown,
+    /// Only room for the link was missing.
+    Crowded,
+}
+
+impl Ending {
+    fn crowded(reason: &str) -> Self {
+        Self { cause: Cause::Unreachable(Detail::new(reason)), outlook: Outlook::Crowded }
+    }
+
+    pub(super) fn of_goodbye(cause: Cause) -> Self {
+        match cause {
+            Cause::Unreachable(_) => Self { cause, outlook: Outlook::Crowded },
+            _ => cause.into(),
+        }
+    }
 }
 
 impl From<Cause> for Ending {
     fn from(cause: Cause) -> Self {
-        Self { cause, permanent: matches!(cause, Cause::Protocol(_) | Cause::WrongToken) }
+        let is_hopeless = matches!(cause, Cause::Protocol(_) | Cause::WrongToken);
+        Self { cause, outlook: if is_hopeless { Outlook::Hopeless } else { Outlook::Unknown } }
     }
 }
 
 impl From<TransportError> for Ending {
     fn from(error: TransportError) -> Self {
-        Self { cause: Cause::ConnectionLost(error.detail()), permanent: error.is_permanent() }
+        let outlook = if error.is_permanent() { Outlook::Hopeless } else { Outlook::Unknown };
+        Self { cause: Cause::ConnectionLost(error.detail()), outlook }
     }
-}
-
-fn unreachable(reason: &str) -> Ending {
-    Cause::Unreachable(Detail::new(reason)).into()
 }
 
 impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
@@ -70,8 +90,11 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
                 Phase::Greeting { dialled: None, inbound: true },
             ),
             None => {
-                let cause =
-                    if self.closing { Cause::NodeClosed } else { unreachable(PEER_IS_FULL).cause };
+                let cause = if self.closing {
+                    Cause::NodeClosed
+                } else {
+                    Ending::crowded(PEER_IS_FULL).cause
+                };
                 self.send_on(transport, connection, &Frame::Goodbye(cause));
                 return self.transports[transport].close(connection);
             }
@@ -133,7 +156,7 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
             );
         }
         let peer = self.exchange.with(|state| state.link_peer(dialled, name, segment_size));
-        let peer = peer.ok_or_else(|| unreachable(PEER_IS_FULL))?;
+        let peer = peer.ok_or_else(|| Ending::crowded(PEER_IS_FULL))?;
         if inbound {
             self.greet(link, Token::NONE);
         }
@@ -217,10 +240,11 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
             }
             return self.retry_later(peer, Duration::ZERO);
         }
-        let patience =
-            if ending.permanent { Duration::ZERO } else { self.settings.connect_timeout };
-        let is_there =
-            [NODE_IS_FULL, PEER_IS_FULL].iter().any(|&it| cause == unreachable(it).cause);
+        let patience = match ending.outlook {
+            Outlook::Hopeless => Duration::ZERO,
+            Outlook::Unknown | Outlook::Crowded => self.settings.connect_timeout,
+        };
+        let is_there = ending.outlook == Outlook::Crowded;
         self.exchange.with(|state| {
             state.dial_failed(peer, (began, self.now), patience, (cause, is_there));
             state.mark_busy(peer);
@@ -244,14 +268,16 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
 
     fn connect(&mut self, url: &str, failures: u32) -> Result<(usize, ConnectionId), Ending> {
         if !url.contains(':') {
-            return Err(unreachable("that node has not dialled this one"));
+            return Err(
+                Cause::Unreachable(Detail::new("that node has not dialled this one")).into()
+            );
         }
         let (scheme, address) = split_url(url)?;
         let scheme = self.fallback(url, failures).unwrap_or(scheme);
         let transport = self.transports.iter().position(|transport| transport.scheme() == scheme);
         let transport = transport.ok_or_else(|| TransportError::unknown_scheme(scheme))?;
         if !self.make_room() {
-            return Err(unreachable(NODE_IS_FULL));
+            return Err(Ending::crowded(NODE_IS_FULL));
         }
         Ok((transport, self.transports[transport].connect(address)?))
     }

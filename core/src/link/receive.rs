@@ -72,7 +72,7 @@ impl<T: DerefMut<Target: Transport>> Turn<'_, T> {
         let frame = &Frame::decode(head);
         let payload = payload.filter(|_| matches!(frame, Ok(Frame::Channel(_))));
         match *frame {
-            Ok(Frame::Goodbye(cause)) => self.end_link(link, cause.into()),
+            Ok(Frame::Goodbye(cause)) => self.end_link(link, Ending::of_goodbye(cause)),
             Ok(ref frame) => self
                 .handle_frame(link, frame, payload)
                 .unwrap_or_else(|ending| self.break_off(link, ending)),

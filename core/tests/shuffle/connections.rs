@@ -174,6 +174,25 @@ fn a_node_whose_links_are_all_busy_says_so() {
 }
 
 #[test]
+fn a_gate_that_dials_once_waits_for_a_busy_node_and_not_for_a_missing_one() {
+    let mut single = Cluster::config(4);
+    single.limits.links = 1;
+    let mut pair = Pair::new(single, Cluster::config(4));
+    let busy = (pair.partition(EDGE, Route::forward()), pair.gate(&[(EDGE, 0)]));
+    send_one(&pair.a, OTHER);
+    let c = pair.cluster.start("c", Cluster::config(4));
+    let [mut waiting, mut lost] = ["sim://a", "sim://missing"].map(|url| {
+        Reader::new(c.gate(&[Source::new(url, OTHER, 0)], GateOptions::new().dial_once()).unwrap())
+    });
+    pair.cluster.advance(2 * SECOND);
+    assert!(matches!(pair.failure(&mut lost), Some(Cause::Unreachable(_))));
+    assert_eq!(pair.failure(&mut waiting), None);
+    drop(busy);
+    pair.cluster.advance(2 * SECOND);
+    assert_eq!(pair.payloads(&mut waiting), [b"one"]);
+}
+
+#[test]
 fn only_a_node_with_the_same_token_is_served() {
     let config = |secret: &[u8]| {
         let mut config = Cluster::config(16);

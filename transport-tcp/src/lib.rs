@@ -37,6 +37,8 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Token};
 use penstock_core::transport::{ConnectionId, Event, Payload, ReceiveBuffer, TransportError};
 use penstock_core::{Instant, Transport};
+#[doc(hidden)]
+pub use platform::send_file;
 use resolve::Resolver;
 use slab::Slab;
 #[cfg(feature = "tls")]

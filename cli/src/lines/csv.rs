@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::num::NonZeroUsize;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use csv::{ByteRecord, ReaderBuilder};
 
 use super::input::too_long;
@@ -55,10 +55,9 @@ impl Csv {
             }
             Column::Named(name) => {
                 let found = first.iter().position(|column| column == name.as_bytes());
-                let columns: Vec<_> = first.iter().take(50).map(String::from_utf8_lossy).collect();
-                found
-                    .map(Some)
-                    .ok_or_else(|| anyhow!("no column is named {name:?}, of {columns:?}"))
+                let columns = || Vec::from_iter(first.iter().take(50).map(String::from_utf8_lossy));
+                ensure!(found.is_some(), "no column is named {name:?}, of {:?}", columns());
+                Ok(found)
             }
         }
     }

@@ -73,25 +73,17 @@ impl Producer {
             let (mut rows, context) =
                 (self.format.split(source, self.line_max), || cannot_read(path));
             while let Some(Row { bytes, key, is_header }) = rows.next().with_context(context)? {
-                let one = |consumer| consumer..consumer + 1;
-                let receivers = match self.by {
-                    _ if is_header => {
-                        let mut header = self.header.lock().expect("comparing does not panic");
-                        header.is_first(bytes).with_context(context)?;
-                        if mem::take(&mut header_is_due) { everyone.clone() } else { 0..0 }
-                    }
-                    By::Key => one(writer.select_keyed(&*String::from_utf8_lossy(key))),
-                    By::KafkaKey => one(writer.select_keyed(key)),
-                    // From 0, so that a restarted sender routes as it did before.
-                    By::Rebalance => one((tally.lines % consumers as u64) as usize),
-                    By::Broadcast => everyone.clone(),
-                };
-                if !is_header {
+                let receivers = if is_header {
+                    self.check_header(bytes).with_context(context)?;
+                    if mem::take(&mut header_is_due) { everyone.clone() } else { 0..0 }
+                } else {
+                    let chosen = self.select(writer, key, tally.lines);
                     keyless += u64::from(key.is_empty());
                     tally.lines += 1;
                     tally.bytes += bytes.len() as u64;
-                    tally.parts[receivers.start] += 1;
-                }
+                    tally.parts[chosen.unwrap_or(0)] += 1;
+                    chosen.map_or(everyone.clone(), |consumer| consumer..consumer + 1)
+                };
                 for consumer in receivers {
                     if !resumption.skips(consumer, bytes)? {
                         writer.emit_to(consumer, bytes).map_err(Self::explain_emit)?;
@@ -106,6 +98,21 @@ impl Producer {
             By::Rebalance => {}
         }
         Ok(tally)
+    }
+
+    fn check_header(&self, row: &[u8]) -> Result<()> {
+        self.header.lock().expect("comparing does not panic").is_first(row).map(drop)
+    }
+
+    /// The consumer of a row, or `None` if all get it.
+    fn select(&self, writer: &mut Writer, key: &[u8], rows_before: u64) -> Option<usize> {
+        match self.by {
+            By::Key => Some(writer.select_keyed(&*String::from_utf8_lossy(key))),
+            By::KafkaKey => Some(writer.select_keyed(key)),
+            // From 0, so that a restarted sender routes as it did before.
+            By::Rebalance => Some((rows_before % writer.route().subpartitions() as u64) as usize),
+            By::Broadcast => None,
+        }
     }
 
     fn explain_emit(error: EmitError) -> Error {

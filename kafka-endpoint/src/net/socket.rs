@@ -3,6 +3,7 @@
 use std::io;
 
 use penstock::log::FileRange;
+use penstock_tcp::send_file;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
@@ -47,7 +48,7 @@ impl Socket for TcpStream {
 
     async fn send_range(&mut self, mut range: FileRange) -> io::Result<()> {
         while range.size() > 0 {
-            match self.async_io(Interest::WRITABLE, || platform::send_file(&*self, &range)).await {
+            match self.async_io(Interest::WRITABLE, || send_file(&*self, &range)).await {
                 Ok(sent @ 1..) => range.advance(sent),
                 // Whether it is the file, the socket or the system, copying deals with it.
                 _ => return copy(self, range).await,

@@ -20,7 +20,7 @@ pub enum StartError {
     },
     /// A setting is out of range.
     #[error(transparent)]
-    Config(#[from] penstock_core::StartError),
+    Config(#[from] crate::ConfigError),
     /// A URL could not be listened on.
     #[error("cannot listen on {}: {error}", url.escape_debug())]
     #[non_exhaustive]

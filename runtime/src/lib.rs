@@ -36,7 +36,8 @@
 //! | Await, on any executor | [`Writer::emit_async`] | [`Gate::next_record_async`] |
 //! | Return at once, then [`Node::poll`] | [`Writer::try_emit`] | [`Gate::try_next_record`] |
 //!
-//! A thread that both writes and reads must not block in either.
+//! A thread that both writes and reads must not block in either. A `try_` call that could not write
+//! is an error, so that `?` never drops a record. One with nothing to give yet is `Pending`.
 //!
 //! The pools, queues and credit are all in [`penstock_core`], which needs neither an allocator nor
 //! an operating system. This crate adds memory, threads, a clock, files and TCP.
@@ -73,9 +74,10 @@ pub use in_flight::InFlight;
 pub use node::Node;
 pub use penstock_core::{
     ALIGNMENT_MAX, Attempt, Barrier, Buffer, Cause, ChannelError, Detail, EDGE_NAME_MAX,
-    EVENT_SIZE_MAX, EmitError, Event, Flush, GateMetrics, GateOptions, InputMetrics, Instant, Key,
-    KeyHash, LOCAL, Limits, NODE_NAME_MAX, OpenError, OutputMetrics, PartitionId, PartitionOptions,
-    PendingRecord, Rescale, Route, Source, Token, Transport, Usage, batch, transport,
+    EVENT_SIZE_MAX, EmitError, Event, Flush, Footprint, GateMetrics, GateOptions, InputMetrics,
+    Instant, Key, KeyHash, LOCAL, Limits, NODE_NAME_MAX, OpenError, OutputMetrics, PartitionId,
+    PartitionOptions, PendingRecord, Rescale, Route, Source, StartError as ConfigError, Token,
+    Transport, Usage, batch, transport,
 };
 #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
 pub use penstock_rdma as rdma;

@@ -29,8 +29,8 @@ impl Watch {
     }
 
     /// The outcome, if there is one. If not, [`Node::poll`] returns when there is.
-    pub fn try_wait(&mut self) -> Poll<Result<(), ChannelError>> {
-        with_thread_waker(|cx| poll(&mut self.watch, cx))
+    pub fn try_wait(&mut self) -> Result<Poll<()>, ChannelError> {
+        Ok(with_thread_waker(|cx| poll(&mut self.watch, cx))?)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The names of partitions, attempts and nodes.
 
+use core::cmp::Ordering;
 use core::fmt;
 
 use super::OpenError;
@@ -23,7 +24,7 @@ pub(crate) type LogName = Text<255>;
 /// One run of one job. A restarted job raises the number, so that old and new never meet.
 ///
 /// A bare number converts to an attempt of job 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Attempt {
     /// Tells apart the jobs that share a node.
     pub job: u64,
@@ -44,6 +45,7 @@ impl From<u32> for Attempt {
 ///
 /// let words = PartitionId::new("words", 3);
 /// assert_eq!(words.attempt(1).to_string(), "words/3 (attempt 1)");
+/// assert!(PartitionId::new("sentences", 9) < words && words < words.attempt(1));
 /// assert_ne!(words, words.attempt(Attempt { job: 7, number: 0 }));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +98,10 @@ impl PartitionId {
         self.attempt
     }
 
+    fn parts(&self) -> (&str, u32, Attempt) {
+        (self.edge(), self.producer, self.attempt)
+    }
+
     pub(crate) fn digest(&self) -> u32 {
         let Attempt { job, number } = self.attempt;
         let producer = self.producer.to_le_bytes();
@@ -105,7 +111,20 @@ impl PartitionId {
 
 impl core::hash::Hash for PartitionId {
     fn hash<H: core::hash::Hasher>(&self, state: &mut H) {
-        (self.edge(), self.producer, self.attempt).hash(state);
+        self.parts().hash(state);
+    }
+}
+
+/// By edge, then producer, then attempt.
+impl Ord for PartitionId {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.parts().cmp(&other.parts())
+    }
+}
+
+impl PartialOrd for PartitionId {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

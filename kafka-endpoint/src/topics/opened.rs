@@ -51,9 +51,10 @@ impl Opened {
         let log = self.writer.as_ref().ok_or(READ_ONLY)?;
         let extent = log.extent().map_err(Code::storage)?;
         let append = || {
-            let offsets = log
-                .try_append_batch(batch)
-                .unwrap_or_else(|| block_in_place(|| log.append_batch(batch)));
+            let offsets = match log.try_append_batch(batch) {
+                Err(log::Error::WouldWait) => block_in_place(|| log.append_batch(batch)),
+                appended => appended,
+            };
             offsets.map(|offsets| offsets.start).map_err(|error| self.fail(error))
         };
         // A log that has stopped may show a batch that it could not sync.

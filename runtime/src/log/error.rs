@@ -46,6 +46,9 @@ pub enum Error {
         /// What happened.
         cause: Box<Cause>,
     },
+    /// [`Log::try_append_batch`](super::Log::try_append_batch) appended nothing.
+    #[error("this append would wait; make it with `append_batch`")]
+    WouldWait,
     /// The node has no room for a fetch or a logged partition, or refuses its name.
     #[error(transparent)]
     Open(#[from] OpenError),

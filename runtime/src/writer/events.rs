@@ -41,10 +41,10 @@ impl Writer {
         poll_fn(|cx| self.output.poll_event(cx, event)).await
     }
 
-    /// As [`emit_event`](Self::emit_event), but with no room it writes nothing and is `Pending`.
-    /// [`Node::poll`](crate::Node::poll) then returns when there may be some.
-    pub fn try_emit_event(&mut self, event: Event<'_>) -> Result<Poll<()>, EmitError> {
-        Ok(with_thread_waker(|cx| self.output.poll_event(cx, event))?)
+    /// As [`emit_event`](Self::emit_event), but with no room it writes nothing and returns
+    /// [`EmitError::Full`]. [`Node::poll`](crate::Node::poll) then returns when there may be some.
+    pub fn try_emit_event(&mut self, event: Event<'_>) -> Result<(), EmitError> {
+        with_thread_waker(|cx| self.output.try_event(cx, event))
     }
 
     /// What the last barrier has overtaken here. Take it before the next barrier, and before

@@ -214,7 +214,8 @@ impl Writer {
         Ok(Watch::new(finished?, self.node))
     }
 
-    /// Fails every subpartition, and tells the consumers why.
+    /// Fails every subpartition, and tells the consumers why. Records that they have not read may be
+    /// dropped, flushed or not.
     pub fn fail(self, reason: impl fmt::Display) {
         self.output.partition.fail(reason);
         self.node.push();

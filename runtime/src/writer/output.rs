@@ -39,14 +39,29 @@ impl Output {
         cx: &mut Context<'_>,
         event: Event<'_>,
     ) -> Poll<Result<(), EmitError>> {
+        match self.try_event(cx, event) {
+            Err(EmitError::Full { .. }) => Poll::Pending,
+            outcome => Poll::Ready(outcome),
+        }
+    }
+
+    /// After [`EmitError::Full`], `cx` is woken when there may be room.
+    pub(super) fn try_event(
+        &mut self,
+        cx: &mut Context<'_>,
+        event: Event<'_>,
+    ) -> Result<(), EmitError> {
         while let Err(error) = self.partition.try_emit_event(event) {
-            let EmitError::Full { subpartition } = error else { return Poll::Ready(Err(error)) };
-            let _a_failed_one_is_skipped = ready!(self.poll_ready(cx, subpartition, event.size()));
+            let EmitError::Full { subpartition } = error else { return Err(error) };
+            // One that has failed meanwhile is ready, and is skipped next time.
+            if self.poll_ready(cx, subpartition, event.size()).is_pending() {
+                return Err(error);
+            }
         }
         if let Event::Barrier(barrier) = event {
             self.in_flight = Some(InFlight::of(barrier.checkpoint));
         }
-        Poll::Ready(Ok(()))
+        Ok(())
     }
 
     pub(super) fn poll_in_flight(&mut self, cx: &mut Context<'_>) -> Poll<InFlight> {

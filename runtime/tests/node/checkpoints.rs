@@ -61,7 +61,10 @@ impl Attempt {
             (&mut self.writers[producer], &mut self.now.written[producer]);
         let is_written = match item(*number) {
             _ if pending.is_none() && !writer.is_available() => false,
-            (true, bytes) => writer.try_emit_event(Event::Custom(&bytes)).unwrap().is_ready(),
+            (true, bytes) => match writer.try_emit_event(Event::Custom(&bytes)) {
+                Err(penstock::EmitError::Full { .. }) => false,
+                emitted => emitted.map(|()| true).unwrap(),
+            },
             (false, bytes) => {
                 let record = pending.get_or_insert(PendingRecord::new(0, bytes.len()));
                 writer
@@ -119,9 +122,7 @@ fn whatever_the_moment_a_restore_loses_and_repeats_nothing() {
                     let (writer, pending) = &mut attempt.writers[producer];
                     match rng.u8(..100) {
                         0..2 if !has_barrier[producer] && pending.is_none() => {
-                            assert!(
-                                writer.try_emit_event(Event::Barrier(barrier)).unwrap().is_ready()
-                            );
+                            writer.try_emit_event(Event::Barrier(barrier)).unwrap();
                             (has_barrier[producer], next.written[producer]) =
                                 (true, attempt.now.written[producer]);
                         }

@@ -2,8 +2,8 @@
 
 /// Something that records can be routed by.
 ///
-/// Integers and strings land where Flink and Kafka would put the same Java value. Unsigned
-/// integers count as the signed ones with the same bits. For any other type, hash it yourself and
+/// Strings and integers of 32 or 64 bits land where Flink and Kafka would put the same Java value.
+/// Unsigned ones count as the signed with the same bits. For any other type, hash it yourself and
 /// pass a [`KeyHash`].
 pub trait Key {
     /// What Java's `hashCode` gives. Key groups are chosen by it.

@@ -113,12 +113,12 @@ impl Log {
         self.commit(self.write(lock(&self.shared().writer), batch, now()))
     }
 
-    /// As [`append_batch`](Self::append_batch), for a thread that must not be kept waiting. Returns
-    /// `None`, and appends nothing, if each append is synced or another thread is at work on the log.
-    pub fn try_append_batch(&self, batch: &Batch<'_>) -> Option<Result<Range<u64>, Error>> {
+    /// As [`append_batch`](Self::append_batch), for a thread that must not be kept waiting. If each
+    /// append is synced or another thread is at work on the log, it returns [`Error::WouldWait`].
+    pub fn try_append_batch(&self, batch: &Batch<'_>) -> Result<Range<u64>, Error> {
         let syncs = self.shared().settings.durability == Durability::EachAppend;
-        let writer = self.shared().writer.try_lock().ok().filter(|_| !syncs)?;
-        Some(self.commit(self.write(writer, batch, now())))
+        let writer = self.shared().writer.try_lock().ok().filter(|_| !syncs);
+        self.commit(self.write(writer.ok_or(Error::WouldWait)?, batch, now()))
     }
 
     /// Records below this offset survive a power cut.

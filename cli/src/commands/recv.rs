@@ -31,7 +31,8 @@ pub(crate) struct Args {
     /// Which consumer this is, counted from 0
     #[arg(long, value_name = "I")]
     index: u32,
-    /// Resume after this many lines of a `send --log`; give it once for each --from
+    /// Resume after this many records (lines, or rows of csv) of a `send --log`;
+    /// give it once for each --from
     #[arg(long, value_name = "N")]
     offset: Vec<u64>,
     /// Leave the logs of `send --log` unacknowledged, so that they can be read again

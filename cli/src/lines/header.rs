@@ -14,11 +14,18 @@ impl Header {
         let first = self.0.get_or_insert_with(|| row.into());
         let shown = |row| String::from_utf8_lossy(text(row)).chars().take(200).collect::<String>();
         ensure!(
-            text(first) == text(row),
+            unquoted(text(first)).eq(unquoted(text(row))),
             "the headers {:?} and {:?} differ; give only files with the same columns",
             shown(first),
             shown(row)
         );
         Ok(is_first)
     }
+}
+
+/// Quotes matter only around a separator. `recv` is not told which, so the usual ones all count.
+fn unquoted(row: &[u8]) -> impl Iterator<Item = (u8, bool)> {
+    row.split(|&byte| byte == b'"').zip([false, true].into_iter().cycle()).flat_map(
+        |(piece, is_quoted)| piece.iter().map(move |it| (*it, is_quoted && b",;|\t".contains(it))),
+    )
 }

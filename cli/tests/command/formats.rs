@@ -80,6 +80,21 @@ fn json_values_go_by_what_their_pointer_finds() {
 }
 
 #[test]
+fn any_valid_json_passes_and_numbers_keep_their_digits() {
+    let deep = format!("{{\"a/b\":[0,true],\"c\":{}{}}}\n", "[".repeat(200), "]".repeat(200));
+    let rows = [
+        ("123456789012345678901234", "{\"a/b\":[0,123456789012345678901234]}\n"),
+        ("123456789012345678901235", "{\"a/b\":[0,123456789012345678901235]}\n"),
+        ("1.50", " { \"a/b\" : [ 1e400 , 1.50 ] } \n"),
+        ("1e3", "{\"\\ud83d\":\"\\ud83d\",\"a\\/b\":[0,1e3]}\n"),
+        ("{\"x\":1,\"y\":2}", "{\"a/b\":[0,{\"y\": 2, \"x\": 1}]}\n"),
+        ("true", &deep),
+    ];
+    let (parts, _) = shuffle("--consumers 5 --format jsonl --key /a~1b/1", text(&rows));
+    assert_eq!(parts, by_key(&rows, ""));
+}
+
+#[test]
 fn a_malformed_row_is_an_error_that_names_its_line() {
     fails("--format csv", "a,b\n\"1\n2\",3\n\n4\n", "line 5 has 1 field");
     fails("--format csv", "a,b\r\n1,2\r\n3,\"4\r\n5,6\r\n", "line 3 has a quoted field");
@@ -115,6 +130,10 @@ fn each_part_has_one_header_and_files_must_agree_on_it() {
     fs::write(directory.path().join("b"), "city,id\nRome,2\n").unwrap();
     let left_out = "shuffle a b --consumers 2 --out other --format csv --key city";
     run(directory.path(), left_out, "").failure("differ");
+    fs::write(directory.path().join("b"), "\"id\",\"city\"\n2,Rome\n").unwrap();
+    run(directory.path(), left_out, "").success();
+    fs::write(directory.path().join("c"), "\"id,city\"\n2\n").unwrap();
+    shuffle("a c --format csv").failure("differ");
 }
 
 #[test]

@@ -16,7 +16,7 @@ pub(crate) enum Command {
     /// Append each line of a file as a record
     Append(append::Args),
     /// Print records, from a directory or from `penstock serve`
-    Read(read::Args),
+    Read(Box<read::Args>),
     /// List segments, or batches
     Inspect(inspect::Args),
     /// Check every CRC and index, and fail if anything is damaged
@@ -36,7 +36,7 @@ pub(crate) enum Command {
 pub(crate) fn run(command: Command) -> Result<()> {
     match command {
         Command::Append(args) => append::run(args),
-        Command::Read(args) => unless_output_is_closed(read::run(args)),
+        Command::Read(args) => unless_output_is_closed(read::run(*args)),
         Command::Inspect(args) => unless_output_is_closed(inspect::run(args)),
         Command::Verify { directory } => check::verify(&directory),
         Command::Repair { directory } => check::repair(&directory),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Wake, Waker, ready};
+use std::task::{Context, Poll, Wake, Waker};
 
 use penstock_core::log::Logs;
 
@@ -64,11 +64,10 @@ impl Catalog {
         name: &str,
         request: &FetchRequest,
     ) -> Poll<Result<FetchPlan, LogError>> {
-        let (Served { log, edge }, mut request) = (self.find(name)?, *request);
-        if let Some((logs, index)) = edge {
-            request.start = ready!(logs.poll_start(cx, index, request.start))?;
+        match self.find(name)? {
+            Served { edge: Some((logs, index)), .. } => logs.poll_plan(cx, index, *request),
+            Served { log, .. } => log.poll_plan(cx, request),
         }
-        log.poll_plan(cx, &request)
     }
 
     fn find(&self, name: &str) -> Result<Served, LogError> {

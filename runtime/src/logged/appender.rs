@@ -47,7 +47,9 @@ impl Appender {
             tracing::info!("a logged partition failed: {cause}");
             let reason =
                 if let Cause::ProducerFailed(reason) = cause { reason } else { Detail::new(cause) };
-            let _consumers_wait_for_a_restart_otherwise = self.sink.end(Control::Failed(reason));
+            if self.sink.end(Control::Failed(reason)).is_err() {
+                self.sink.logs.fail_fetches(reason);
+            }
         }
         self.sink.logs.settle(outcome);
         match outcome {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::{fmt, mem};
 
 use penstock_core::batch::Batch;
@@ -10,7 +10,10 @@ use penstock_core::logged::{Control, LoggedSubpartition, start_within};
 
 use super::LoggedOptions;
 use crate::io::{Waiters, lock};
-use crate::log::{self, Directory, Error, LogError, Position, ReadOnlyLog, Start, WriterLock};
+use crate::log::{
+    self, Directory, Error, FetchPlan, FetchRequest, LogError, Position, ReadOnlyLog, Start,
+    StorageError, WriterLock,
+};
 use crate::{Cause, Detail, Event};
 
 /// Acknowledgements that have been dealt with wait this many deep for their fetches to come back.
@@ -43,6 +46,8 @@ struct State {
     awaiting_release: Waiters,
     has_ended: bool,
     failure: Option<Cause>,
+    /// Why the writer failed, if the logs could not take even that.
+    unlogged_reason: Option<Detail>,
     /// Woken when the partition is closed.
     appender: Option<Waker>,
 }
@@ -145,22 +150,37 @@ impl Logs {
         self.wait_until(|state| state.unacknowledged == 0).map(drop)
     }
 
-    /// Where a fetch is to start, once any acknowledgement in it has been dealt with.
-    pub(crate) fn poll_start(
+    /// Consumers are told `reason` at the end of a log, where they would otherwise wait for ever.
+    pub(super) fn fail_fetches(&self, reason: Detail) {
+        lock(&self.state).unlogged_reason = Some(reason);
+        self.each.iter().for_each(|it| it.read_only.wake_readers());
+    }
+
+    /// Plans a fetch, once any acknowledgement in it has been dealt with.
+    pub(crate) fn poll_plan(
         &self,
         cx: &mut Context<'_>,
         index: usize,
-        start: Start,
-    ) -> Poll<Result<Start, LogError>> {
+        mut request: FetchRequest,
+    ) -> Poll<Result<FetchPlan, LogError>> {
         let Subpartition { read_only, end, .. } = &self.each[index];
         let end = *lock(end);
-        match (start, end) {
-            (Start::Acknowledge(position), _) => {
-                self.poll_release(cx, index, position).map_ok(|()| Start::End)
-            }
-            (_, Some(end)) => Poll::Ready(start_within(start, end, &read_only.shown())),
-            (_, None) => Poll::Ready(Ok(start)),
+        if let Start::Acknowledge(position) = request.start {
+            ready!(self.poll_release(cx, index, position))?;
+            request.start = Start::End;
+            return read_only.poll_plan(cx, &request);
+        } else if let Some(end) = end {
+            request.start = start_within(request.start, end, &read_only.shown())?;
         }
+        let plan = ready!(read_only.poll_plan(cx, &request))?;
+        // Read after the plan, which has left the waker for `fail_fetches`.
+        let reason = lock(&self.state).unlogged_reason;
+        let is_last =
+            || plan.range.is_none() && plan.info.end_offset == read_only.shown().end_offset();
+        Poll::Ready(match reason {
+            Some(reason) if is_last() => Err(StorageError::new(reason).into()),
+            _ => Ok(plan),
+        })
     }
 
     /// Has what is before `position` released, on the thread that is in [`release_all`](Self::release_all).

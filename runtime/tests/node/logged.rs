@@ -322,3 +322,27 @@ fn a_gate_that_dials_once_does_not_wait_for_a_node_that_is_gone() {
         assert!(gate.next_record().is_err());
     });
 }
+
+#[test]
+fn a_consumer_hears_of_a_failure_that_the_log_could_not_take() {
+    both(|a, b, directory| {
+        // One record fills a segment, and the next segment cannot be made.
+        let options = LoggedOptions::new(directory, Restore::Nothing).disk_budget(400);
+        let (mut writer, logs) = a.logged_writer(EDGE, Route::forward(), options).unwrap();
+        std::fs::create_dir(logs.log(0).path().join(format!("{:020}.log", 1))).unwrap();
+        let (record, mut waiting) = ("x".repeat(50), gate(a, b, Position::default()));
+        writer.emit(record.as_bytes()).unwrap();
+        assert_eq!(take(&mut waiting, 1), [&*record]);
+        assert!(waiting.try_next_item().unwrap().is_pending());
+        writer.emit(record.as_bytes()).unwrap();
+        writer.finish().unwrap().wait().unwrap_err();
+
+        let mut late = gate(a, b, Position::default());
+        assert_eq!(take(&mut late, 1), [record]);
+        for mut gate in [waiting, late] {
+            let cause = gate.next_item().unwrap_err().cause();
+            assert!(matches!(cause, Cause::LogUnreadable(_)), "{cause}");
+            assert!(cause.to_string().contains("00001.log"), "{cause}");
+        }
+    });
+}

@@ -23,6 +23,7 @@ use tonic_prost::ProstCodec;
 use url::Url;
 
 use crate::Exchange;
+use crate::demand::on_demand;
 use crate::edge::Receiver;
 use crate::query;
 use crate::request::{PATH, Start, Started};
@@ -68,32 +69,32 @@ impl WorkerChannel for Client {
         // There is none on the coordinator, which drops its plan at once.
         let query = self.exchange.queries.get(&request.task_key.query_id);
         let start = Start::new(request, context)?;
-        let partitions = start.partitions();
-        let (started, call) =
-            call(self.channel.clone(), headers, start).boxed().await.map_err(|status| {
-                exec_datafusion_err!(
-                    "the worker at {} did not start its task: {}",
-                    self.url,
-                    status.message()
-                )
-            })?;
-        let call = Arc::new(Mutex::new(call));
         let transferred = MetricBuilder::new(&metrics).bytes_counter("bytes_transferred");
-        let open = |index| {
-            let partition = started.partition(index);
-            let receiver = Receiver::open(&self.exchange, &started.node, partition)?;
-            let (call, transferred) = (call.clone(), transferred.clone());
-            let count = move |bytes| {
-                let _hangs_up_with_the_last_stream = &call;
-                transferred.add_bytes(bytes);
-            };
-            let batches = receiver.into_stream(count).boxed();
-            Ok(match &query {
-                Some(query) => query.bound(batches),
-                None => batches,
-            })
-        };
-        (0..partitions).map(open).collect()
+        let (streams, opener) = on_demand(start.partitions());
+        let (exchange, url, channel) =
+            (self.exchange.clone(), self.url.clone(), self.channel.clone());
+        // The worker keeps a task until it is started, so even one that nobody reads is.
+        tokio::spawn(opener.run(async move {
+            let called = call(channel, headers, start).boxed().await;
+            let called = called.map(|(started, call)| (started, Arc::new(Mutex::new(call))));
+            move |index| {
+                let (started, call) = called.as_ref().map_err(|status| {
+                    let why = status.message();
+                    exec_datafusion_err!("the worker at {url} did not start its task: {why}")
+                })?;
+                let receiver = Receiver::open(&exchange, &started.node, started.partition(index))?;
+                let (call, transferred) = (call.clone(), transferred.clone());
+                let count = move |bytes| {
+                    let _hangs_up_with_the_last_stream = &call;
+                    transferred.add_bytes(bytes);
+                };
+                Ok(receiver.into_stream(count).boxed())
+            }
+        }));
+        Ok(match query {
+            Some(query) => streams.into_iter().map(|batches| query.bound(batches)).collect(),
+            None => streams,
+        })
     }
 
     async fn get_worker_info(

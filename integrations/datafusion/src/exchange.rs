@@ -16,7 +16,7 @@ use crate::shared::Shared;
 /// A Penstock node as a `ChannelResolver`. The node's URL picks the transport.
 ///
 /// Each partition in flight takes one segment on each side, and borrows a few more. A batch that
-/// fits a segment is read where it arrives, so segments of about 1 MiB suit DataFusion's defaults.
+/// fits a segment is read where it arrives, so segments of a little over 1 MiB suit DataFusion's defaults.
 #[derive(Clone)]
 pub struct Exchange {
     pub(crate) node: Node,
@@ -54,6 +54,7 @@ impl Exchange {
     }
 
     /// Where logged edges are kept while their query runs. By default the temporary directory.
+    /// They have no budget, and a full disk fails the query.
     #[must_use]
     pub fn log_dir(self, directory: impl Into<PathBuf>) -> Self {
         Self { log_dir: directory.into().into(), ..self }

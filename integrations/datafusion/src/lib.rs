@@ -10,7 +10,7 @@
 //! use penstock_datafusion::Exchange;
 //!
 //! # async fn serve() -> Result<(), Box<dyn std::error::Error>> {
-//! let node = Node::builder().memory(512 << 20).segment_size(1 << 20);
+//! let node = Node::builder().memory(512 << 20).segment_size(1152 << 10);
 //! let exchange = Exchange::new(node.listen("tcp://127.0.0.1:7000").start()?);
 //! let resolver = exchange.clone();
 //! let worker = Worker::from_session_builder(move |query: WorkerQueryContext| {
@@ -26,6 +26,7 @@
 //! ```
 
 mod client;
+mod demand;
 mod edge;
 mod exchange;
 mod query;

@@ -1,5 +1,6 @@
 //! The same queries on two clusters in turn, one over Penstock and one over Arrow Flight.
 
+use std::ops::RangeInclusive;
 use std::time::Instant;
 
 use datafusion::arrow::array::AsArray;
@@ -15,32 +16,42 @@ const ROUNDS: usize = 5;
 
 #[derive(Clone, Copy, Debug)]
 enum Work {
-    /// Every row goes to the coordinator, and nothing else is done with it.
+    /// One column is read, and goes to the coordinator 16 times. The exchange is nearly all of it.
+    Repeat,
+    /// As many bytes go to the coordinator, but all are read from Parquet.
     Gather,
     TpcH,
 }
 
 pub(crate) async fn run(tables: &Tables, url: &str) -> Result {
     let penstock = Cluster::start(tables, Some((Pool::ROOMY, url))).await?;
-    let clusters = [penstock, Cluster::start(tables, None).await?];
-    println!("| Work | Compression | Penstock, s | Flight, s | Times as fast |");
-    println!("| --- | --- | --- | --- | --: |");
-    for work in [Work::Gather, Work::TpcH] {
+    let mut clusters = [penstock, Cluster::start(tables, None).await?];
+    println!("| Work | Compression | MB exchanged | Penstock, s | Flight, s | Times as fast |");
+    println!("| --- | --- | --: | --- | --- | --: |");
+    for work in [Work::Repeat, Work::Gather, Work::TpcH] {
         for compression in ["none", "lz4"] {
-            let mut times = [Vec::new(), Vec::new()];
+            for cluster in &clusters {
+                cluster.set(&format!("distributed.compression = {compression}")).await?;
+            }
+            let before = received(&mut clusters[0])?;
             // The first round is only to warm up.
-            for _ in 0..=ROUNDS {
-                for (cluster, times) in clusters.iter().zip(&mut times) {
-                    cluster.set(&format!("distributed.compression = {compression}")).await?;
-                    let start = Instant::now();
-                    work.run(tables, cluster).await?;
-                    times.push(start.elapsed().as_secs_f64());
+            let mut times = [[0.0; 1 + ROUNDS]; 2];
+            for round in 0..=ROUNDS {
+                // Turns are short and their order alternates, since a shared machine's speed drifts.
+                for query in work.queries() {
+                    for side in [0, 1].map(|turn| (round + query + turn) % 2) {
+                        let start = Instant::now();
+                        work.run(query, tables, &clusters[side]).await?;
+                        times[side][round] += start.elapsed().as_secs_f64();
+                    }
                 }
             }
+            let megabytes =
+                (received(&mut clusters[0])? - before) as f64 / (1 + ROUNDS) as f64 / 1e6;
             let [(ours, our_text), (theirs, their_text)] =
                 times.map(|mut times| spread(&mut times[1..]));
             println!(
-                "| {work:?} | {compression} | {our_text} | {their_text} | {:.2} |",
+                "| {work:?} | {compression} | {megabytes:.0} | {our_text} | {their_text} | {:.2} |",
                 theirs / ours
             );
         }
@@ -49,25 +60,34 @@ pub(crate) async fn run(tables: &Tables, url: &str) -> Result {
 }
 
 impl Work {
-    async fn run(self, tables: &Tables, cluster: &Cluster) -> Result {
+    fn queries(self) -> RangeInclusive<usize> {
         match self {
-            Self::Gather => {
-                let batches =
-                    cluster.session.sql("select * from numbers").await?.execute_stream().await?;
-                let sums = batches.map_ok(|it| sum(it.column(0).as_primitive::<Int64Type>()));
-                let total =
-                    sums.try_fold(0, async |total, sum| Ok(total + sum.unwrap_or(0))).await?;
-                assert_eq!(total, tables.numbers * (tables.numbers - 1) / 2);
-            }
-            Self::TpcH => {
-                for number in queries::ALL {
-                    let batches = queries::run(&cluster.session, number).await?;
-                    assert!(batches.iter().any(|batch| batch.num_rows() > 0));
-                }
-            }
+            Self::Repeat | Self::Gather => 1..=1,
+            Self::TpcH => queries::ALL,
         }
+    }
+
+    async fn run(self, query: usize, tables: &Tables, cluster: &Cluster) -> Result {
+        let columns = match self {
+            Self::Repeat => Vec::from_iter((0..16).map(|n| format!("n0 as c{n}"))).join(", "),
+            Self::Gather => "*".into(),
+            Self::TpcH => {
+                let batches = queries::run(&cluster.session, query).await?;
+                assert!(batches.iter().any(|batch| batch.num_rows() > 0));
+                return Ok(());
+            }
+        };
+        let query = format!("select {columns} from numbers");
+        let batches = cluster.session.sql(&query).await?.execute_stream().await?;
+        let sums = batches.map_ok(|it| sum(it.column(0).as_primitive::<Int64Type>()));
+        let total = sums.try_fold(0, async |total, sum| Ok(total + sum.unwrap_or(0))).await?;
+        assert_eq!(total, tables.numbers * (tables.numbers - 1) / 2);
         Ok(())
     }
+}
+
+fn received(cluster: &mut Cluster) -> Result<u64> {
+    Ok(cluster.statuses()?.iter().map(|it| it.received).sum())
 }
 
 /// The median, and it as text with the least and the most.

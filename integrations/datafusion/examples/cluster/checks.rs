@@ -2,8 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::datatypes::Int64Type;
 use datafusion::execution::SessionStateBuilder;
-use futures::TryStreamExt;
+use futures::{Stream, StreamExt, TryStreamExt};
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::{Cluster, Pool};
@@ -12,8 +14,8 @@ use crate::tables::Tables;
 use crate::{Result, queries};
 
 const PROMPTLY: Duration = Duration::from_secs(10);
-const SHUFFLED: &str =
-    "select *, row_number() over (partition by n1 % 1000 order by n0 desc) as place from numbers";
+const AT_ALL: Duration = Duration::from_secs(300);
+const SHUFFLED: &str = "select *, row_number() over (partition by n1 % 1000 order by n0 desc) from numbers order by n0";
 
 pub(crate) async fn run(tables: &Tables, url: &str) -> Result {
     let mut cluster = Cluster::start(tables, Some((Pool::ROOMY, url))).await?;
@@ -22,7 +24,16 @@ pub(crate) async fn run(tables: &Tables, url: &str) -> Result {
     an_error_crosses_the_edge(&mut cluster).await?;
     a_killed_worker_fails_the_query(cluster).await?;
     a_limit_returns_every_segment(tables, url).await?;
-    a_sort_of_ten_times_the_pool_completes(tables, url).await
+
+    // Batches fit a segment, so a sort would keep each. The engine's time is quadratic in their count.
+    let batch_rows = tables.numbers as usize / 4096;
+    let segment_size = (batch_rows * 160 + 2048).next_multiple_of(64);
+    let pool = Pool { segment_size, memory: 56 * segment_size };
+    let mut cluster = Cluster::start(tables, Some((pool, url))).await?;
+    cluster.set("distributed.compression = none").await?;
+    cluster.set(&format!("distributed.shuffle_batch_size = {batch_rows}")).await?;
+    timeout(AT_ALL, a_sort_of_ten_times_the_pool_completes(tables, &mut cluster, pool)).await??;
+    timeout(AT_ALL, a_paused_reader_gets_the_rest_from_logs(tables, &mut cluster)).await?
 }
 
 async fn tpch_has_the_answers_of_one_node(tables: &Tables, cluster: &mut Cluster) -> Result {
@@ -64,7 +75,7 @@ async fn a_limit_returns_every_segment(tables: &Tables, url: &str) -> Result {
 }
 
 async fn a_killed_worker_fails_the_query(mut cluster: Cluster) -> Result {
-    cluster.set("datafusion.execution.batch_size = 1000").await?;
+    cluster.set("distributed.shuffle_batch_size = 1000").await?;
     let mut batches = cluster.session.sql("select * from numbers").await?.execute_stream().await?;
     batches.try_next().await?;
     cluster.workers.pop();
@@ -74,22 +85,48 @@ async fn a_killed_worker_fails_the_query(mut cluster: Cluster) -> Result {
     all_is_closed(&mut cluster).await.map(drop)
 }
 
-async fn a_sort_of_ten_times_the_pool_completes(tables: &Tables, url: &str) -> Result {
-    let pool = Pool { segment_size: 16 << 10, memory: 1 << 20 };
-    let mut cluster = Cluster::start(tables, Some((pool, url))).await?;
-    cluster.set("distributed.compression = none").await?;
-    // Batches then fit a segment, and the sort would keep each one.
-    cluster.set("datafusion.execution.batch_size = 100").await?;
-    let mut batches = cluster.session.sql(SHUFFLED).await?.execute_stream().await?;
-    let mut rows = 0;
-    while let Some(batch) = batches.try_next().await? {
-        rows += batch.num_rows() as i64;
-    }
-    assert_eq!(rows, tables.numbers);
+async fn a_sort_of_ten_times_the_pool_completes(
+    tables: &Tables,
+    cluster: &mut Cluster,
+    pool: Pool,
+) -> Result {
+    let batches = cluster.session.sql(SHUFFLED).await?.execute_stream().await?;
+    assert_eq!(count_in_order(0, batches).await?, tables.numbers);
     let least = cluster.statuses()?.iter().map(|it| it.received).min().unwrap_or(0);
     assert!(least >= 10 * pool.memory as u64, "a worker sorted only {least} bytes");
     println!("each worker sorted at least {} times its pool", least / pool.memory as u64);
     Ok(())
+}
+
+async fn a_paused_reader_gets_the_rest_from_logs(tables: &Tables, cluster: &mut Cluster) -> Result {
+    let logged = |cluster: &mut Cluster| -> Result<u64> {
+        Ok(cluster.statuses()?.iter().map(|it| it.logged).sum())
+    };
+    let (before, query) = (logged(cluster)?, "select * from numbers order by n0");
+    let mut batches = cluster.session.sql(query).await?.execute_stream().await?;
+    let first = count_in_order(0, batches.by_ref().take(1)).await?;
+    let start = Instant::now();
+    while logged(cluster)? == before {
+        assert!(start.elapsed() < PROMPTLY, "nothing was logged");
+        sleep(Duration::from_millis(100)).await;
+    }
+    assert_eq!(count_in_order(first, batches).await?, tables.numbers);
+    println!("a paused reader got {} partitions from logs", logged(cluster)? - before);
+    all_is_closed(cluster).await.map(drop)
+}
+
+/// The first column must count on from `next`. Returns the number after its last.
+async fn count_in_order(
+    mut next: i64,
+    mut batches: impl Stream<Item = datafusion::common::Result<RecordBatch>> + Unpin,
+) -> Result<i64> {
+    while let Some(batch) = batches.try_next().await? {
+        for &number in batch.column(0).as_primitive::<Int64Type>().values() {
+            assert_eq!(number, next);
+            next += 1;
+        }
+    }
+    Ok(next)
 }
 
 /// Returns the bytes that all processes have received.

@@ -23,7 +23,8 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    pub(crate) const ROOMY: Self = Self { segment_size: 1 << 20, memory: 512 << 20 };
+    /// A full batch of `numbers` is 1 MiB and its metadata.
+    pub(crate) const ROOMY: Self = Self { segment_size: 1152 << 10, memory: 512 << 20 };
 
     pub(crate) fn node(self) -> NodeBuilder {
         Node::builder().segment_size(self.segment_size).memory(self.memory)

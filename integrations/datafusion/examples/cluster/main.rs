@@ -5,7 +5,8 @@
 //! cluster bench SCALE [URL]   times queries over Penstock and over Arrow Flight
 //! ```
 //!
-//! The URL is where each worker's node listens: `tcp://127.0.0.1:0` by default.
+//! The URL is where each worker's node listens: `tcp://127.0.0.1:0` by default. `PID` in it
+//! stands for the worker's process id.
 
 mod bench;
 mod checks;
@@ -28,6 +29,7 @@ async fn main() -> Result {
         ["worker"] => worker::run(None).await,
         ["worker", segment_size, url, memory] => {
             let (segment_size, memory) = (segment_size.parse()?, memory.parse()?);
+            let url = url.replace("PID", &std::process::id().to_string());
             worker::run(Some(cluster::Pool { segment_size, memory }.node().listen(url).start()?))
                 .await
         }

@@ -9,7 +9,7 @@ use penstock_datafusion::Exchange;
 
 #[derive(Debug)]
 pub(crate) struct Status {
-    pub(crate) sent: u64,
+    pub(crate) logged: u64,
     pub(crate) received: u64,
     /// Partitions and gates.
     pub(crate) open: u64,
@@ -21,7 +21,7 @@ impl Status {
     pub(crate) fn of(node: &Node, exchange: &Exchange) -> Self {
         let (counters, usage) = (exchange.counters(), node.usage());
         Self {
-            sent: counters.bytes_sent,
+            logged: counters.partitions_logged,
             received: counters.bytes_received,
             open: (usage.partitions + usage.gates).into(),
             segments: usage.segments_in_use.max(usage.segments_borrowed).into(),
@@ -31,7 +31,7 @@ impl Status {
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {} {}", self.sent, self.received, self.open, self.segments)
+        write!(f, "{} {} {} {}", self.logged, self.received, self.open, self.segments)
     }
 }
 
@@ -40,7 +40,7 @@ impl FromStr for Status {
 
     fn from_str(line: &str) -> crate::Result<Self> {
         let numbers = line.split(' ').map(str::parse).collect::<Result<Vec<_>, _>>()?;
-        let [sent, received, open, segments] = numbers[..] else { return Err(line.into()) };
-        Ok(Self { sent, received, open, segments })
+        let [logged, received, open, segments] = numbers[..] else { return Err(line.into()) };
+        Ok(Self { logged, received, open, segments })
     }
 }

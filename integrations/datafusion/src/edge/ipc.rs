@@ -59,5 +59,5 @@ fn compact(batch: RecordBatch) -> Result<RecordBatch> {
 
 fn compact_views<T: ByteViewType>(views: &GenericByteViewArray<T>) -> Option<ArrayRef> {
     let held: usize = views.data_buffers().iter().map(Buffer::len).sum();
-    (held - held / 4 > views.total_buffer_bytes_used()).then(|| Arc::new(views.gc()) as _)
+    (held > views.total_buffer_bytes_used()).then(|| Arc::new(views.gc()) as _)
 }

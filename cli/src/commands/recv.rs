@@ -140,7 +140,8 @@ fn write_all(
 ) -> Result<Tally> {
     const CANNOT_WRITE: &str = "cannot write to standard output";
     let mut output = BufWriter::with_capacity(64 << 10, bar.wrap_write(io::stdout().lock()));
-    let (mut tally, mut header) = (Tally::default(), Header::default());
+    // We are not told the senders' delimiter.
+    let (mut tally, mut header) = (Tally::default(), Header::new(b",;|\t"));
     let resumes = taken.iter().any(|&lines| lines > 0);
     loop {
         let line = match gate.try_next_record()? {

@@ -33,11 +33,16 @@ impl Producer {
         node: &Node,
         bar: &ProgressBar,
     ) -> Result<Self> {
+        let format = routing.input.format()?;
+        let header = match &format {
+            Format::Csv(csv) => Header::new(&[csv.delimiter]),
+            _ => Header::default(),
+        };
         Ok(Self {
             inputs: Arc::new(inputs),
             by: routing.by,
-            format: routing.input.format()?,
-            header: Arc::default(),
+            format,
+            header: Arc::new(header.into()),
             repeats_header: routing.input.header,
             line_max: node.limits().record_size_max as usize,
             bar: bar.clone(),

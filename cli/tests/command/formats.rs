@@ -134,6 +134,7 @@ fn each_part_has_one_header_and_files_must_agree_on_it() {
     run(directory.path(), left_out, "").success();
     fs::write(directory.path().join("c"), "\"id,city\"\n2\n").unwrap();
     shuffle("a c --format csv").failure("differ");
+    shuffle("a c --format csv --delimiter :").success();
 }
 
 #[test]

@@ -73,7 +73,7 @@ impl WorkerChannel for Client {
         let (streams, opener) = on_demand(start.partitions());
         let (exchange, url, channel) =
             (self.exchange.clone(), self.url.clone(), self.channel.clone());
-        // The worker keeps a task until it is started, so even one that nobody reads is.
+        // As over Flight, partitions that nobody reads are started too, so that the worker drops them.
         tokio::spawn(opener.run(async move {
             let called = call(channel, headers, start).boxed().await;
             let called = called.map(|(started, call)| (started, Arc::new(Mutex::new(call))));

@@ -35,21 +35,21 @@ pub(crate) async fn run(tables: &Tables, url: &str) -> Result {
             }
             let before = received(&mut clusters[0])?;
             // The first round is only to warm up.
-            let mut times = [[0.0; 1 + ROUNDS]; 2];
-            for round in 0..=ROUNDS {
+            let mut times = [[0.0; 2]; 1 + ROUNDS];
+            for (round, times) in times.iter_mut().enumerate() {
                 // Turns are short and their order alternates, since a shared machine's speed drifts.
                 for query in work.queries() {
                     for side in [0, 1].map(|turn| (round + query + turn) % 2) {
                         let start = Instant::now();
                         work.run(query, tables, &clusters[side]).await?;
-                        times[side][round] += start.elapsed().as_secs_f64();
+                        times[side] += start.elapsed().as_secs_f64();
                     }
                 }
             }
             let megabytes =
                 (received(&mut clusters[0])? - before) as f64 / (1 + ROUNDS) as f64 / 1e6;
             let [(ours, our_text), (theirs, their_text)] =
-                times.map(|mut times| spread(&mut times[1..]));
+                [0, 1].map(|side| spread(&mut times.map(|round| round[side])[1..]));
             println!(
                 "| {work:?} | {compression} | {megabytes:.0} | {our_text} | {their_text} | {:.2} |",
                 theirs / ours

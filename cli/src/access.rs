@@ -85,7 +85,7 @@ impl Access {
     pub(crate) fn check_link(&self, url: &str) -> Result<()> {
         let (scheme, address) = url.split_once("://").unwrap_or_default();
         let is_locked = self.token.is_some() || (self.tls.is_some() && scheme != "rdma");
-        if is_locked || matches!(scheme, "unix" | "shm") {
+        if is_locked || matches!(scheme, "unix" | "shm" | "serial") {
             return Ok(());
         }
         self.check_open(address, "--token-file, --tls-cert for TCP, or --trusted-network")

@@ -124,8 +124,8 @@ impl NodeBuilder {
     }
 
     /// Accepts connections on `url`, such as `tcp://0.0.0.0:7000`, `rdma://10.0.0.1:7000`,
-    /// `unix:///run/job.sock` or `shm:///run/job.sock`. Port 0 picks a free one. May be given more
-    /// than once.
+    /// `unix:///run/job.sock`, `shm:///run/job.sock` or `serial:///dev/ttyUSB0?baud=115200`. Port 0
+    /// picks a free one. May be given more than once.
     pub fn listen(mut self, url: impl Into<String>) -> Self {
         self.listen.push(url.into());
         self
@@ -288,6 +288,10 @@ impl NodeBuilder {
         #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
         if !transports.has("rdma") {
             transports.all.push(Box::new(penstock_rdma::RdmaTransport::new(self.rdma)?));
+        }
+        #[cfg(feature = "serial")]
+        if !transports.has("serial") {
+            transports.all.push(Box::new(penstock_serial::SerialPortTransport::new()?));
         }
         Ok(transports)
     }

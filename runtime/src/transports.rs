@@ -16,6 +16,7 @@ pub(crate) const MISSING: &[[&str; 2]] = &[
         "rdma",
         "this build has no RDMA; build with the `rdma` or `rdma-mummy` feature, or use tcp://",
     ],
+    ["serial", "this build has no serial ports; build with the `serial` feature"],
     ["shm", "shm:// needs Linux; use unix://"],
 ];
 

@@ -1,6 +1,7 @@
 //! `penstock log read`.
 
 use std::io::{self, BufWriter, Write};
+use std::path::Path;
 use std::task::Poll;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -116,14 +117,38 @@ fn open(args: &Args) -> Result<Reader> {
     if !args.log.contains("://") {
         return Ok(ReadOnlyLog::open(&args.log)?.reader(options));
     }
-    let served =
-        args.log.trim_end_matches('/').rsplit_once('/').filter(|(url, _)| url.contains("://"));
-    let (url, name) = served.context("a log's URL has the form tcp://HOST:PORT/topic-N")?;
+    let (url, name) = split_log_url(&args.log)?;
     let node = args.network.start(
         Node::builder().memory(6 << 20).links(2).connect_timeout(Duration::from_secs(5)),
         &[],
     )?;
-    Ok(node.log_reader(url, name, options))
+    Ok(node.log_reader(&url, name, options))
+}
+
+/// Splits the URL of a served log into that of its node, and the log's name.
+fn split_log_url(text: &str) -> Result<(String, &str)> {
+    let text = text.trim_end_matches('/');
+    if let Some(address) = text.strip_prefix("serial://") {
+        return split_serial_address(address)
+            .context("a log's URL has the form serial:///dev/ttyUSB0/topic-N?baud=115200");
+    }
+    let served = text.rsplit_once('/').filter(|(url, _)| url.contains("://"));
+    let (url, name) = served.context("a log's URL has the form tcp://HOST:PORT/topic-N")?;
+    Ok((url.to_owned(), name))
+}
+
+/// The log's name may follow the port's path, or the parameters.
+fn split_serial_address(address: &str) -> Option<(String, &str)> {
+    let (path, query) = address.split_at(address.find('?').unwrap_or(address.len()));
+    if let Some((query, name)) = query.rsplit_once('/') {
+        return Some((format!("serial://{path}{query}"), name));
+    }
+    // Nothing exists below a port, so a path that does exist lacks the log's name.
+    if Path::new(path).exists() {
+        return None;
+    }
+    let (port, name) = path.trim_end_matches('/').rsplit_once('/')?;
+    Some((format!("serial://{port}{query}"), name))
 }
 
 fn print(output: &mut impl Write, record: &Record<'_>, args: &Args) -> io::Result<()> {

@@ -20,6 +20,7 @@ pub struct EndpointBuilder {
     pub(crate) partitions: usize,
     pub(crate) partitions_max: usize,
     pub(crate) auto_create: bool,
+    pub(crate) is_beside_collector: bool,
     pub(crate) batch_size_max: usize,
     pub(crate) request_memory: usize,
     pub(crate) connections_max: usize,
@@ -37,6 +38,7 @@ impl EndpointBuilder {
             partitions: 1,
             partitions_max: 10_000,
             auto_create: true,
+            is_beside_collector: false,
             batch_size_max: 1_048_588,
             request_memory: 250 << 20,
             connections_max: 10_000,
@@ -69,6 +71,19 @@ impl EndpointBuilder {
     /// Whether a topic is made on first use, as it is by default. (`auto.create.topics.enable`)
     pub fn auto_create(mut self, is_enabled: bool) -> Self {
         self.auto_create = is_enabled;
+        self
+    }
+
+    /// For a root that a [`Collector`](penstock::log::Collector) shares. A topic that is only read
+    /// then stays free until its first record, so a consumer may start before its device dials in.
+    ///
+    /// ```
+    /// # let root = tempfile::tempdir()?;
+    /// let endpoint = penstock_kafka::Endpoint::builder(&root).beside_collector().open()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn beside_collector(mut self) -> Self {
+        self.is_beside_collector = true;
         self
     }
 

@@ -16,8 +16,8 @@ const AT_ONCE_MAX: usize = 64;
 /// A slot is free again soon after its answer has come. If none is for this long, others have them.
 const SLOT_WAIT_MAX: Duration = Duration::from_secs(1);
 
-/// Acknowledgements on their way to the producers of logged or batch edges. It is a future, and can
-/// also be waited for.
+/// Acknowledgements on their way to the owner of a log, or to the producers of logged or batch edges.
+/// It is a future, and can also be waited for.
 ///
 /// It is over when every producer has answered, and gives the first failure if there was one. It goes
 /// on only while it is polled or waited for. Dropping it cancels those that have not been sent.

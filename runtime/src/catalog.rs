@@ -10,7 +10,9 @@ use penstock_core::spill::FetchName;
 
 use crate::disk::Planned;
 use crate::io::lock;
-use crate::log::{FetchPlan, FetchRequest, LogError, ReadOnlyLog, Root, Start};
+use crate::log::{
+    FetchInfo, FetchPlan, FetchRequest, LogError, Position, ReadOnlyLog, Root, Start,
+};
 use crate::{Cause, batch_edge, logged};
 
 pub(crate) struct Catalog {
@@ -111,6 +113,21 @@ impl Catalog {
         }
         let (logs, index) = lock(&self.logs).get(name)?.edge.clone()?;
         Some(logs.poll_plan(cx, index, *request).map_ok(|it| outline_of(&it)).map_err(Cause::from))
+    }
+
+    /// If `request` is an acknowledgement, which its plan has accepted with `info`, this tells the
+    /// log's owner. It never waits for the disk.
+    pub(crate) fn note_acknowledgement(
+        &self,
+        name: &str,
+        request: &FetchRequest,
+        info: &FetchInfo,
+    ) {
+        let Start::Acknowledge(Position { offset, .. }) = request.start else { return };
+        let served = lock(&self.logs).get(name).cloned();
+        if let Some(Served { log, edge: None }) = served {
+            log.acknowledgements().note(Position { offset, ..info.position });
+        }
     }
 
     /// Plans a fetch from a log, which may wait for the disk.

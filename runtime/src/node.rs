@@ -4,6 +4,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -16,8 +17,8 @@ use crate::catalog::Catalog;
 use crate::disk::Disk;
 use crate::gate::JoinSpace;
 use crate::io::{Parker, Reactors, block_on_with, with_thread_waker};
-use crate::log::{Origin, ReadOnlyLog, ReadOptions, Reader};
-use crate::{Gate, NodeBuilder, Writer};
+use crate::log::{Origin, Position, ReadOnlyLog, ReadOptions, Reader};
+use crate::{Acknowledgement, Gate, NodeBuilder, Writer};
 
 /// Opens writers and gates. Clones share the node, and so does every handle that it opens.
 ///
@@ -33,6 +34,7 @@ struct Inner {
     bound: Vec<String>,
     join_space: Arc<JoinSpace>,
     disk: Arc<Disk>,
+    has_collector: AtomicBool,
 }
 
 impl Node {
@@ -48,7 +50,9 @@ impl Node {
         join_space: JoinSpace,
         disk: Arc<Disk>,
     ) -> Self {
-        Self(Arc::new(Inner { exchange, reactors, bound, join_space: Arc::new(join_space), disk }))
+        let join_space = Arc::new(join_space);
+        let has_collector = AtomicBool::new(false);
+        Self(Arc::new(Inner { exchange, reactors, bound, join_space, disk, has_collector }))
     }
 
     /// What gates name this node by. A gate on this node reads such a source without a connection.
@@ -118,6 +122,44 @@ impl Node {
         let url = url.into();
         let log = name.into();
         Reader::new(Origin::Remote { node, url, log, has_started: false }, options)
+    }
+
+    /// Tells the node at `url` that every record before `position` in its log `name` has been taken
+    /// safely. The log's owner [hears of it](ReadOnlyLog::acknowledged), and may delete them.
+    ///
+    /// It fails if the position is of another log, beyond the end, or among records that have since
+    /// been cut off.
+    ///
+    /// ```
+    /// # use penstock::{Node, batch::NewRecord, log::*};
+    /// # let directory = tempfile::tempdir()?;
+    /// let log = Log::builder(Durability::EachAppend).open(&directory)?;
+    /// log.append(&[NewRecord::new(b"21.5"), NewRecord::new(b"21.7")])?;
+    /// let server = Node::builder().listen("tcp://127.0.0.1:0").start()?;
+    /// server.serve_log("readings-0", &log);
+    ///
+    /// let client = Node::builder().start()?;
+    /// let mut reader = client.log_reader(server.url(), "readings-0", ReadOptions::new());
+    /// reader.next_record()?;
+    /// let position = reader.position().expect("a record has been read");
+    /// client.acknowledge_log(server.url(), "readings-0", position).wait()?;
+    ///
+    /// let taken = log.acknowledged().expect("the server has answered");
+    /// log.delete_before(taken.offset)?;
+    /// assert_eq!(log.extent()?.start_offset(), 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn acknowledge_log(&self, url: &str, name: &str, position: Position) -> Acknowledgement {
+        let node = self.clone();
+        let log = name.into();
+        let origin = if self.is_named(url) {
+            Origin::Served { node, log }
+        } else {
+            Origin::Remote { node, url: url.into(), log, has_started: false }
+        };
+        let mut acknowledgement = Acknowledgement::new(self.clone());
+        acknowledgement.add(origin, position);
+        acknowledgement
     }
 
     /// Fails every writer and channel of `attempt` that is open on this node, and tells their
@@ -216,6 +258,11 @@ impl Node {
     /// Whether a source with this node's name is read without a connection.
     pub(crate) fn is_named(&self, name: &str) -> bool {
         name == LOCAL || name == self.url()
+    }
+
+    /// Notes whether a collector runs on the node, and returns whether one did.
+    pub(crate) fn set_collecting(&self, is_collecting: bool) -> bool {
+        self.0.has_collector.swap(is_collecting, Ordering::AcqRel)
     }
 
     pub(crate) fn join_space(&self) -> Arc<JoinSpace> {

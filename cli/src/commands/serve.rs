@@ -1,24 +1,33 @@
 //! `penstock serve`: lets other machines read the logs in a directory, and Kafka clients use them.
+//! It can also collect the logs of devices there.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, thread};
 
-use anyhow::{Context, Result};
-use penstock::Node;
-use penstock::log::{Durability, Log, LogError, ReadOnlyLog};
+use anyhow::{Context, Result, ensure};
+use penstock::log::{Collector, Durability, Log, LogBuilder, LogError, ReadOnlyLog};
+use penstock::{Node, NodeBuilder};
 use penstock_kafka::Endpoint;
 
 use crate::access::Access;
 use crate::metrics::Metrics;
-use crate::{options, report, shutdown};
+use crate::{durable, options, report, shutdown};
+
+/// Each device has a segment for its link, or three with RDMA, and two for its fetch. The rest is
+/// for the tables, and for lending to the devices that have a backlog.
+const SEGMENTS_PER_DEVICE: usize = 6;
+
+/// With smaller segments, the tables would take more of the memory than is left for them.
+const SEGMENT_SIZE_MIN: usize = 4 << 10;
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("writes").args(["kafka", "collect"]).multiple(true))]
 pub(crate) struct Args {
     /// A directory of partitions, each named topic-N
     root: PathBuf,
-    /// Where `penstock log read` connects; may be given more than once
-    /// [default: tcp://127.0.0.1:7000, or nowhere with --kafka]
+    /// Where `penstock log read` and devices connect; may be given more than once
+    /// [default: tcp://127.0.0.1:7000, or nowhere with only --kafka]
     #[arg(long, value_name = "URL", value_parser = options::url)]
     listen: Vec<String>,
     #[command(flatten)]
@@ -28,9 +37,25 @@ pub(crate) struct Args {
     #[command(flatten)]
     io_threads: options::IoThreads,
     #[command(flatten)]
+    collecting: Collecting,
+    #[command(flatten)]
     kafka: Kafka,
     #[command(flatten)]
+    segments: Segments,
+    #[command(flatten)]
     network: options::Network,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Collecting")]
+struct Collecting {
+    /// Copy the log of each device that dials in to ROOT/NAME-0, and acknowledge what is synced
+    #[arg(long)]
+    collect: bool,
+    /// How many devices may have a copy in ROOT
+    #[arg(long, value_name = "N", default_value = "2000", requires = "collect")]
+    #[arg(value_parser = clap::builder::RangedU64ValueParser::<usize>::from(1..=100_000))]
+    devices: usize,
 }
 
 #[derive(clap::Args)]
@@ -55,6 +80,12 @@ struct Kafka {
     /// When to sync; with `always`, before a producer is answered
     #[arg(long, value_name = "always|never|DURATION", default_value = "1s", value_parser = options::durability)]
     sync: Durability,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Logs that --kafka or --collect writes")]
+#[group(requires = "writes")]
+struct Segments {
     /// The size of a full segment
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = options::size)]
     segment_bytes: usize,
@@ -69,17 +100,28 @@ struct Kafka {
 pub(crate) fn run(mut args: Args) -> Result<()> {
     // This comes first, because a writer that opens a log goes on from what is left of it.
     let losses = losses_in(&args.root);
+    let Collecting { collect, devices } = args.collecting;
+    let node = sized_node(args.memory.bytes, collect.then_some(devices))?;
+    let logs = args.segments.apply(Log::builder(args.kafka.sync));
     if let Some(address) = &args.kafka.kafka {
-        args.kafka.start(address, &args.root, args.network.access()?)?;
-    } else if args.listen.is_empty() {
+        args.kafka.start(address, &args.root, logs, collect, args.network.access()?)?;
+    }
+    if args.listen.is_empty() && (collect || args.kafka.kafka.is_none()) {
         args.listen.push("tcp://127.0.0.1:7000".to_owned());
     }
+    if collect {
+        durable::create_directory(&args.root)?;
+    }
     fs::read_dir(&args.root).with_context(|| format!("cannot list {:?}", args.root))?;
-    // A link keeps up to three segments, and may have a few fetches.
-    let links = (args.memory.bytes / (256 << 10)).clamp(2, 4096);
-    let node = Node::builder().memory(args.memory.bytes).links(links).channels(8 * links);
-    let node = node.io_threads(args.io_threads.count).serve_logs_in(args.root);
+    let node = node.io_threads(args.io_threads.count).serve_logs_in(&args.root);
     let node = args.network.start(node, &args.listen)?;
+    if collect {
+        let collector = Collector::builder(&args.root).devices(devices).logs(logs).start(&node)?;
+        shutdown::then(move || {
+            collector.close();
+            Ok(())
+        });
+    }
     report::listening(&node);
     for loss in losses {
         report::note(&loss);
@@ -88,6 +130,27 @@ pub(crate) fn run(mut args: Args) -> Result<()> {
     loop {
         thread::park();
     }
+}
+
+/// A node with room for readers, and for that many `devices` if it collects.
+fn sized_node(memory: usize, devices: Option<usize>) -> Result<NodeBuilder> {
+    // A reader's link keeps up to three segments, and may have a few fetches.
+    let readers = (memory / (256 << 10)).clamp(2, 4096);
+    let node = Node::builder().memory(memory);
+    let Some(devices) = devices else { return Ok(node.links(readers).channels(8 * readers)) };
+
+    let links = readers + devices;
+    let room = memory / links / SEGMENTS_PER_DEVICE;
+    // A device needs 24 KiB, and the readers' links take up to a tenth of the whole.
+    let enough = (devices * 28).div_ceil(1024) + 1;
+    ensure!(
+        room >= SEGMENT_SIZE_MIN,
+        "{devices} devices need --memory {enough}MiB; give that, or fewer --devices"
+    );
+    let segment_size = (1 << room.ilog2()).min(32 << 10);
+    // The slot of a fetch comes free a moment after the next one has begun.
+    let fetches = 2 * links;
+    Ok(node.segment_size(segment_size).links(links).fetches(fetches).channels(fetches))
 }
 
 /// A line for each place where a log in `root` has lost a segment, or the end of one.
@@ -109,17 +172,33 @@ fn losses_in(root: &Path) -> Vec<String> {
     losses
 }
 
-impl Kafka {
-    /// Serves until the process ends.
-    fn start(&self, address: &str, root: &Path, access: &Access) -> Result<()> {
-        let mut logs = Log::builder(self.sync).segment_bytes(self.segment_bytes as u64);
+impl Segments {
+    fn apply(&self, logs: LogBuilder) -> LogBuilder {
+        let mut logs = logs.segment_bytes(self.segment_bytes as u64);
         if let Some(bytes) = self.retention_bytes {
             logs = logs.retention_bytes(bytes as u64);
         }
         if let Some(age) = self.retention {
             logs = logs.retention_age(age);
         }
+        logs
+    }
+}
+
+impl Kafka {
+    /// Serves until the process ends.
+    fn start(
+        &self,
+        address: &str,
+        root: &Path,
+        logs: LogBuilder,
+        collects: bool,
+        access: &Access,
+    ) -> Result<()> {
         let mut endpoint = Endpoint::builder(root).logs(logs).partitions(self.partitions);
+        if collects {
+            endpoint = endpoint.beside_collector();
+        }
         if let Some(bytes) = self.batch_bytes_max {
             endpoint = endpoint.batch_size_max(bytes);
         }

@@ -724,6 +724,8 @@ impl EventLoop {
         if HAS_SIBLINGS {
             self.share_new_link(peer, &name, connections);
         }
+        #[cfg(feature = "std")]
+        self.parts.link_watcher().wake();
         Ok(())
     }
 

@@ -20,8 +20,11 @@ pub enum Start {
     Time(i64),
     /// Where an earlier reader left off. It is an error if what that one read is no longer so.
     Resume(Position),
-    /// At the end, once a [logged edge](crate::logged) has released what is before this position.
-    #[doc(hidden)]
+    /// At the end, after telling the log's owner that the reader has safely taken every record
+    /// before this position. The owner decides whether to delete them.
+    ///
+    /// It is an error if the position is of another log, beyond the end, or among records that have
+    /// since been cut off. Set [`min_bytes`](FetchRequest::min_bytes) to 0 for an answer at once.
     Acknowledge(Position),
 }
 

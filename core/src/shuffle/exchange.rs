@@ -97,6 +97,21 @@ impl Exchange {
         Ok(())
     }
 
+    /// Gives `visit` the peer's name and the number of each open link, and has `waker` woken when
+    /// the next is made. Later links have higher numbers. A node keeps only one such waker.
+    ///
+    /// A peer that this node dialled is named by its URL.
+    #[cfg(feature = "std")]
+    #[doc(hidden)]
+    pub fn watch_links(&self, waker: &core::task::Waker, mut visit: impl FnMut(&str, u64)) {
+        self.parts.link_watcher().register(waker);
+        for slot in self.parts.peers().with(|peers| peers.slots()) {
+            if let Some((name, number)) = self.parts.peers().with(|peers| peers.linked(slot)) {
+                visit(name.as_str(), number);
+            }
+        }
+    }
+
     /// The name that the node was started with.
     pub fn name(&self) -> &str {
         self.parts.name()

@@ -28,6 +28,8 @@ use crate::memory::{
     Answer, BudgetEvent, BufferBuilder, Carver, FreeList, FreeSegment, LoanRequest, Pool, Recycler,
     Repayment, Segment, Slice, capacity,
 };
+#[cfg(feature = "std")]
+use crate::sync::WakerSlot;
 use crate::sync::{AtomicBool, Lock, Ordering, Padded};
 use crate::time::{Clock, Instant};
 
@@ -56,6 +58,8 @@ pub(crate) struct Parts {
     pool: Padded<Lock<Pool>>,
     directory: Lock<Directory>,
     peers: Lock<Peers>,
+    #[cfg(feature = "std")]
+    link_watcher: WakerSlot,
     timers: Lock<Timers>,
     segment_cost: Lock<SegmentCost>,
 }
@@ -106,6 +110,8 @@ impl Parts {
             pool: Padded::new(Lock::new(pool)),
             directory: Lock::new(Directory::new(carver, limits)),
             peers: Lock::new(Peers::new(carver, limits)),
+            #[cfg(feature = "std")]
+            link_watcher: WakerSlot::default(),
             timers: Lock::new(Timers::default()),
             segment_cost: Lock::new(SegmentCost {
                 each: capacity(limits.segment_size).into(),
@@ -167,6 +173,12 @@ impl Parts {
 
     pub(crate) fn peers(&self) -> &Lock<Peers> {
         &self.peers
+    }
+
+    /// Whoever waits for the next link to be made.
+    #[cfg(feature = "std")]
+    pub(crate) fn link_watcher(&self) -> &WakerSlot {
+        &self.link_watcher
     }
 
     pub(super) fn timers(&self) -> &Lock<Timers> {

@@ -49,6 +49,9 @@ struct Peer {
     is_pinned: bool,
     /// The channels, in either direction, that are on its link or wait for one.
     users: u32,
+    /// The value of [`Peers::links_made`] just after its latest link was made.
+    #[cfg(feature = "std")]
+    link_number: u64,
     by_name: Links,
 }
 
@@ -67,6 +70,8 @@ pub(crate) struct Peers {
     loads: Table<u32>,
     links_max: u32,
     idle: u32,
+    #[cfg(feature = "std")]
+    links_made: u64,
 }
 
 impl Peers {
@@ -84,6 +89,8 @@ impl Peers {
             loads: carver.table(limits.drivers, |_| 0),
             links_max: limits.links,
             idle: 0,
+            #[cfg(feature = "std")]
+            links_made: 0,
         }
     }
 
@@ -93,6 +100,19 @@ impl Peers {
 
     pub(crate) fn name(&self, slot: u32) -> NodeName {
         self.peers[slot].name.text
+    }
+
+    /// Every slot that may have a peer.
+    #[cfg(feature = "std")]
+    pub(super) fn slots(&self) -> core::ops::Range<u32> {
+        self.peers.indexes()
+    }
+
+    /// The peer's name and the number of its link, if the slot has a peer with a link.
+    #[cfg(feature = "std")]
+    pub(super) fn linked(&self, slot: u32) -> Option<(NodeName, u64)> {
+        let peer = self.peers.get(slot).filter(|peer| peer.session.is_some())?;
+        Some((peer.name.text, peer.link_number))
     }
 
     pub(crate) fn driver_of(&self, slot: u32) -> Option<u8> {
@@ -174,6 +194,11 @@ impl Peers {
             peer.session = Some(session);
             peer.is_extra = false;
         });
+        #[cfg(feature = "std")]
+        {
+            self.links_made += 1;
+            self.peers[slot].link_number = self.links_made;
+        }
         Some(slot)
     }
 
@@ -290,6 +315,8 @@ impl Peers {
             is_extra: false,
             is_pinned: false,
             users: 0,
+            #[cfg(feature = "std")]
+            link_number: 0,
             by_name: Links::default(),
         })?;
         self.loads[usize::from(driver)] += 1;

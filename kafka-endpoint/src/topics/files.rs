@@ -107,7 +107,9 @@ fn create_partition(path: &Path) -> io::Result<()> {
         return Ok(());
     }
     fs::create_dir(path)?;
-    fs::write(path.join(FileKind::Log.of(0).to_string()), [])
+    // A collector may have taken the directory already, so an existing segment keeps its bytes.
+    let segment = path.join(FileKind::Log.of(0).to_string());
+    fs::File::options().append(true).create(true).open(segment).map(drop)
 }
 
 /// Like [`fs::remove_dir_all`], this does not follow a symbolic link.

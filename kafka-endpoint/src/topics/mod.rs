@@ -30,6 +30,7 @@ const RESERVED: &str = "that name is kept for a log of a broker's or the endpoin
 pub(crate) struct Topics {
     root: Root,
     logs: LogBuilder,
+    is_beside_collector: bool,
     partitions_max: usize,
     offsets: Arc<Offsets>,
     all: Mutex<BTreeMap<String, Vec<Arc<Partition>>>>,
@@ -60,6 +61,7 @@ impl Topics {
         let this = Self {
             root: Root::open(settings.root.clone())?,
             logs: settings.logs,
+            is_beside_collector: settings.is_beside_collector,
             partitions_max: settings.partitions_max,
             offsets,
             all: Mutex::default(),
@@ -177,6 +179,7 @@ impl Topics {
             index: index as i32,
             path: self.root.path(topic, index),
             settings: self.logs,
+            may_be_collected: self.is_beside_collector && index == 0,
             offsets: self.offsets.clone(),
         }))
     }

@@ -19,6 +19,20 @@ pub(super) const READ_ONLY: Refusal = Code::TopicAuthorizationFailed
 
 const TIME_AHEAD_MAX: Duration = Duration::from_secs(3600);
 
+/// The shortest and the longest pause between two looks at a log that is followed sparingly.
+const PAUSE_MIN: Duration = Duration::from_millis(20);
+const PAUSE_MAX: Duration = Duration::from_millis(500);
+
+/// How the endpoint learns that a log has changed.
+#[derive(Clone, Copy)]
+pub(super) enum Follow {
+    /// The log says so, or is polled at a short interval if another process writes it.
+    Closely,
+    /// The log is polled less often the longer it is quiet. A root may have thousands of collected
+    /// copies, and polling all of them closely would take a whole core.
+    Sparingly,
+}
+
 /// Where a producer's batch is.
 #[derive(Clone, Copy)]
 pub(crate) struct Appended {
@@ -39,8 +53,17 @@ pub(crate) struct Opened {
 }
 
 impl Opened {
-    pub(super) fn new(log: ReadOnlyLog, writer: Option<Log>, changed: &Arc<Notify>) -> Arc<Self> {
-        let follower = tokio::spawn(follow(log.clone(), changed.clone())).abort_handle();
+    pub(super) fn new(
+        log: ReadOnlyLog,
+        writer: Option<Log>,
+        how: Follow,
+        changed: &Arc<Notify>,
+    ) -> Arc<Self> {
+        let follower = match how {
+            Follow::Closely => tokio::spawn(follow(log.clone(), changed.clone())),
+            Follow::Sparingly => tokio::spawn(follow_sparingly(log.clone(), changed.clone())),
+        };
+        let follower = follower.abort_handle();
         let (has_stopped, synced) = Default::default();
         Arc::new(Self { log, writer, has_stopped, synced, follower, changed: changed.clone() })
     }
@@ -166,6 +189,21 @@ fn time_at(log: &Log, offset: u64) -> Option<i64> {
     let mut header = [0; BatchHeader::SIZE];
     range.read(&mut header).ok()?;
     Some(BatchHeader::parse(&header).ok()??.max_timestamp())
+}
+
+async fn follow_sparingly(log: ReadOnlyLog, changed: Arc<Notify>) {
+    let mut seen = None;
+    let mut pause = PAUSE_MIN;
+    loop {
+        let end = log.extent().ok().map(|extent| extent.end());
+        if std::mem::replace(&mut seen, end) == end {
+            pause = (pause * 5 / 4).min(PAUSE_MAX);
+        } else {
+            changed.notify_waiters();
+            pause = PAUSE_MIN;
+        }
+        tokio::time::sleep(pause).await;
+    }
 }
 
 /// The log's one waiter, however many fetches wait for it.

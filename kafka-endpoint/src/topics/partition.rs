@@ -11,7 +11,8 @@ use tokio::sync::futures::OwnedNotified;
 use tokio::sync::{Mutex, Notify};
 use tokio::task::block_in_place;
 
-use super::opened::{Appended, Opened, READ_ONLY};
+use super::files::is_unused;
+use super::opened::{Appended, Follow, Opened, READ_ONLY};
 use super::producers::{PRODUCERS_MAX, Producers};
 use crate::groups::Offsets;
 use crate::wire::{Code, Refusal};
@@ -31,7 +32,15 @@ pub(super) struct Stored {
     pub(super) index: i32,
     pub(super) path: PathBuf,
     pub(super) settings: LogBuilder,
+    /// Whether a collector may take the partition over while it is unused.
+    pub(super) may_be_collected: bool,
     pub(super) offsets: Arc<Offsets>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Read,
+    Write,
 }
 
 #[derive(Default)]
@@ -62,7 +71,7 @@ impl Partition {
 
     pub(crate) fn lent(log: ReadOnlyLog, writer: Option<Log>) -> Self {
         let (appending, changed) = Default::default();
-        let state = State::Open(Opened::new(log, writer, &changed)).into();
+        let state = State::Open(Opened::new(log, writer, Follow::Closely, &changed)).into();
         Self { stored: None, appending, state, changed }
     }
 
@@ -76,7 +85,7 @@ impl Partition {
     }
 
     pub(crate) async fn to_read(&self) -> Result<Arc<Opened>, Code> {
-        self.open(|_| true).await
+        self.open(Purpose::Read).await
     }
 
     /// `latest` is the records' latest timestamp. A repeated batch is where it was stored before.
@@ -109,7 +118,11 @@ impl Partition {
             Err(_) => match block_in_place(|| stored.settings.open(&stored.path).map(drop)) {
                 // The log's lock was free. One that is too damaged to open is ours to delete.
                 Ok(()) | Err(log::Error::Log { .. }) => Ok(()),
-                Err(log::Error::Locked(_) | log::Error::LoggedEdge(_)) => Err(READ_ONLY.0),
+                Err(
+                    log::Error::Locked(_)
+                    | log::Error::LoggedEdge(_)
+                    | log::Error::CollectedCopy(_),
+                ) => Err(READ_ONLY.0),
                 Err(error) => Err(Code::storage(error)),
             },
         }
@@ -139,10 +152,11 @@ impl Partition {
 
     /// Another program may have let go of the log since it was opened to be read.
     async fn to_write(&self) -> Result<Arc<Opened>, Code> {
-        self.open(Opened::is_writable).await
+        self.open(Purpose::Write).await
     }
 
-    async fn open(&self, will_do: fn(&Opened) -> bool) -> Result<Arc<Opened>, Code> {
+    async fn open(&self, purpose: Purpose) -> Result<Arc<Opened>, Code> {
+        let will_do = |opened: &Opened| purpose == Purpose::Read || opened.is_writable();
         let mut state = self.state.lock().await;
         let Some(stored) = &self.stored else {
             return state.opened().ok_or(Code::UnknownTopicOrPartition);
@@ -153,7 +167,7 @@ impl Partition {
                 return Ok(opened.clone());
             }
             State::Shortened(..) => {}
-            _ => block_in_place(|| self.reopen(stored, &mut state))?,
+            _ => block_in_place(|| self.reopen(stored, purpose, &mut state))?,
         }
         if let State::Shortened(opened, reused) = &*state {
             // New records will get the lost ones' offsets, and a group must not skip them.
@@ -164,20 +178,20 @@ impl Partition {
         state.opened().ok_or(Code::KafkaStorageError)
     }
 
-    fn reopen(&self, stored: &Stored, state: &mut State) -> Result<(), Code> {
+    fn reopen(&self, stored: &Stored, purpose: Purpose, state: &mut State) -> Result<(), Code> {
         let old = state.opened();
         if let Some(old) = &old {
             // It is read-only or has stopped, and the failure that stopped it has been reported.
             let _ = old.close();
         }
-        match stored.open() {
-            Ok((log, writer)) => {
+        match stored.open(purpose) {
+            Ok((log, writer, follow)) => {
                 // A log that another program writes is opened again for each batch that is refused.
                 if old.is_none() {
                     stored.warn_of_gaps(&log);
                 }
                 let reused = writer.as_ref().map_or(0..0, reused_offsets);
-                let opened = Opened::new(log, writer, &self.changed);
+                let opened = Opened::new(log, writer, follow, &self.changed);
                 *state = match reused.is_empty() {
                     true => State::Open(opened),
                     false => State::Shortened(opened, reused),
@@ -212,15 +226,29 @@ impl State {
 
 impl Stored {
     /// To write if it can, even for a reader: a log of our own announces its news, and another is polled.
-    fn open(&self) -> Result<(ReadOnlyLog, Option<Log>), Box<dyn std::error::Error>> {
+    fn open(
+        &self,
+        purpose: Purpose,
+    ) -> Result<(ReadOnlyLog, Option<Log>, Follow), Box<dyn std::error::Error>> {
         // Opening would make it again, empty, as if nothing had been lost.
         if !self.path.is_dir() {
             return Err("its directory is gone".into());
         }
+        // A consumer that comes before its device must not take the log that the device will need.
+        if purpose == Purpose::Read
+            && self.may_be_collected
+            && is_unused(&self.path)
+            && let Ok(log) = ReadOnlyLog::open(&self.path)
+        {
+            return Ok((log, None, Follow::Sparingly));
+        }
         match self.settings.open(&self.path) {
-            Ok(log) => Ok(((*log).clone(), Some(log))),
+            Ok(log) => Ok(((*log).clone(), Some(log), Follow::Closely)),
             Err(log::Error::Locked(_) | log::Error::LoggedEdge(_)) => {
-                Ok((ReadOnlyLog::open(&self.path)?, None))
+                Ok((ReadOnlyLog::open(&self.path)?, None, Follow::Closely))
+            }
+            Err(log::Error::CollectedCopy(_)) => {
+                Ok((ReadOnlyLog::open(&self.path)?, None, Follow::Sparingly))
             }
             Err(error) => Err(error.into()),
         }

@@ -106,7 +106,13 @@ impl Answer {
         loop {
             match &self.plan {
                 Plan::Making(task) => match ready!(task.poll(cx)) {
-                    Poll::Ready(begun) => return Poll::Ready(begun.map(|it| self.accept(cx, it))),
+                    Poll::Ready(begun) => {
+                        let outline = self.accept(cx, begun?);
+                        // The owner hears only now, so that the answer leaves even if it then
+                        // closes its node.
+                        self.disk.catalog.note_acknowledgement(&self.name, request, &outline.info);
+                        return Poll::Ready(Ok(outline));
+                    }
                     Poll::Pending => self.plan = Plan::Postponed,
                 },
                 Plan::Postponed if !self.has_changed(cx) => return Poll::Pending,

@@ -34,6 +34,18 @@ pub enum Error {
     /// Only its producer appends to a logged edge.
     #[error("{0:?} belongs to a logged edge; open it only to read")]
     LoggedEdge(PathBuf),
+    /// Only a [`Collector`](super::Collector) appends to its copy of a device's log.
+    #[error("{0:?} is a collected copy; open it only to read, and append to the device's own log")]
+    CollectedCopy(PathBuf),
+    /// A [`Collector`](super::Collector) takes no log from a node of this name.
+    #[error("{name:?} cannot name a device: {rule}")]
+    #[non_exhaustive]
+    DeviceName {
+        /// The name.
+        name: String,
+        /// The rule that it breaks.
+        rule: &'static str,
+    },
     /// A Kafka broker holds this lock on the directory above the log.
     #[error("a running broker holds {0:?}; stop it, or open the log only to read")]
     BrokerRunning(PathBuf),

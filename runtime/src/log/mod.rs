@@ -1,7 +1,8 @@
 //! A durable log whose files are those of a Kafka partition.
 //!
 //! A [`Log`] appends. A [`ReadOnlyLog`] changes no file, whoever else is writing. A [`Reader`] reads
-//! either, or a log that another [`Node`](crate::Node) serves.
+//! either, or a log that another [`Node`](crate::Node) serves. A [`Collector`] copies the logs of the
+//! nodes that dial in.
 //!
 //! ```
 //! use penstock::Node;
@@ -23,7 +24,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod acknowledged;
 mod codecs;
+mod collector;
 mod error;
 mod files;
 mod read_only;
@@ -33,6 +36,7 @@ mod ticker;
 mod writer;
 
 pub use codecs::StandardCodecs;
+pub use collector::{Collector, CollectorBuilder};
 pub use error::Error;
 pub(crate) use files::{Directory, Handle, WriterLock, explain};
 pub use penstock_core::log::{

@@ -8,6 +8,7 @@ use std::{fmt, mem};
 use penstock_core::batch::BatchHeader;
 use penstock_core::log::{Storage, View};
 
+use super::acknowledged::Acknowledged;
 use super::files::Directory;
 use super::{
     Damage, Error, Extent, FetchPlan, FetchRequest, FileKind, LogError, Origin, ReadOptions,
@@ -27,6 +28,7 @@ struct Shared {
     /// Whether a writer in this process keeps the extent up to date.
     published: bool,
     state: Mutex<State>,
+    acknowledged: Acknowledged,
 }
 
 struct State {
@@ -76,7 +78,8 @@ impl ReadOnlyLog {
 
     pub(crate) fn new(directory: Arc<Directory>, extent: Extent, published: bool) -> Self {
         let state = State { extent, truncating: false, waiters: Waiters::default(), stamp: None };
-        Self(Arc::new(Shared { directory, published, state: Mutex::new(state) }))
+        let acknowledged = Acknowledged::default();
+        Self(Arc::new(Shared { directory, published, state: Mutex::new(state), acknowledged }))
     }
 
     /// The log's directory.
@@ -174,6 +177,10 @@ impl ReadOnlyLog {
         let mut state = lock(&self.0.state);
         state.extent = *extent;
         state.truncating = truncating;
+    }
+
+    pub(crate) fn acknowledgements(&self) -> &Acknowledged {
+        &self.0.acknowledged
     }
 
     pub(crate) fn shown(&self) -> Extent {

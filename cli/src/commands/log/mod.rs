@@ -2,6 +2,7 @@
 
 mod append;
 mod check;
+mod forward;
 mod inspect;
 mod read;
 
@@ -17,6 +18,8 @@ pub(crate) enum Command {
     Append(append::Args),
     /// Print records, from a directory or from `penstock serve`
     Read(Box<read::Args>),
+    /// Hand a log to `penstock serve --collect`, and delete what that has stored
+    Forward(Box<forward::Args>),
     /// List segments, or batches
     Inspect(inspect::Args),
     /// Check every CRC and index, and fail if anything is damaged
@@ -41,6 +44,7 @@ pub(crate) fn run(command: Command) -> Result<()> {
     match command {
         Command::Append(args) => append::run(args),
         Command::Read(args) => unless_output_is_closed(read::run(*args)),
+        Command::Forward(args) => forward::run(*args),
         Command::Inspect(args) => unless_output_is_closed(inspect::run(args)),
         Command::Verify { directory } => check::verify(&directory),
         Command::Repair { directory } => check::repair(&directory),

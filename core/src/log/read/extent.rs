@@ -97,7 +97,8 @@ impl Extent {
     }
 
     /// Fails unless a reader can have come to `position` in the log as it is.
-    pub(crate) fn check(&self, position: Position) -> Result<(), LogError> {
+    #[doc(hidden)]
+    pub fn check(&self, position: Position) -> Result<(), LogError> {
         self.epochs.check(position)?;
         let start = self.start_offset;
         let end = self.end_offset;

@@ -39,11 +39,12 @@ impl<'a> View<'a> {
             Start::End => (end_offset, None),
             Start::Offset(offset) => (offset, None),
             Start::Time(timestamp) => (start_offset, Some(timestamp)),
-            Start::Acknowledge(_) => {
-                return Err(LogError::invalid("only a logged edge takes acknowledgements"));
-            }
-            Start::Resume(position) => {
-                self.extent.epochs.check(position).map(|()| (position.offset, None))?
+            Start::Resume(position) | Start::Acknowledge(position) => {
+                self.extent.epochs.check(position)?;
+                // An acknowledgement is answered at the end, and the search refuses one beyond it.
+                let is_acknowledgement = matches!(request.start, Start::Acknowledge(_));
+                let is_at_end = is_acknowledgement && position.offset < end_offset;
+                (if is_at_end { end_offset } else { position.offset }, None)
             }
         };
         let found = self.find(offset, timestamp)?;

@@ -5,6 +5,8 @@ use std::collections::btree_map::Entry;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
@@ -23,10 +25,21 @@ struct HeldFile {
     logs: usize,
 }
 
+/// An empty file, which is locked by a writer that will soon let go of the log.
+const BRIEF_LOCK: &str = "penstock.lock";
+
+/// How long a brief writer is waited for, and how often it is looked at. It may have been stopped.
+const BRIEF_WAIT_MAX: Duration = Duration::from_secs(60);
+const BRIEF_POLL: Duration = Duration::from_millis(2);
+
 pub(crate) struct WriterLock {
     directory: File,
     _broker: Option<BrokerLock>,
+    /// This is released after the directory, so that whoever waited for it finds the log free.
+    brief: Option<BriefLock>,
 }
+
+struct BriefLock(File);
 
 struct BrokerLock(PathBuf);
 
@@ -42,12 +55,63 @@ impl WriterLock {
 
     pub(in crate::log) fn acquire(path: &Path) -> Result<Self, Error> {
         let directory = File::open(path).map_err(Error::io(path))?;
-        directory.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::Locked(path.into()),
-            TryLockError::Error(error) => Error::io(path)(error),
-        })?;
+        let mut locked = directory.try_lock();
+        if let Err(TryLockError::WouldBlock) = locked
+            && let Ok(file) = File::open(path.join(BRIEF_LOCK))
+        {
+            // While this is held, whoever has the directory is not a brief writer.
+            let _brief = BriefLock::wait(file, File::try_lock_shared).map_err(refusal(path))?;
+            locked = directory.try_lock();
+        }
+        locked.map_err(refusal(path))?;
+        Self::beside_broker(directory, path)
+    }
+
+    /// Takes the lock in such a way that other writers wait for it, where they would be refused.
+    pub(in crate::log) fn acquire_briefly(path: &Path) -> Result<Self, Error> {
+        let file = File::create(path.join(BRIEF_LOCK)).map_err(Error::io(path))?;
+        let brief = BriefLock::wait(file, File::try_lock).map_err(refusal(path))?;
+        let directory = File::open(path).map_err(Error::io(path))?;
+        directory.try_lock().map_err(refusal(path))?;
+        let mut lock = Self::beside_broker(directory, path)?;
+        lock.brief = Some(brief);
+        Ok(lock)
+    }
+
+    fn beside_broker(directory: File, path: &Path) -> Result<Self, Error> {
         let broker_lock = path.canonicalize().map_err(Error::io(path))?.with_file_name(".lock");
-        Ok(Self { directory, _broker: BrokerLock::share(broker_lock)? })
+        Ok(Self { directory, _broker: BrokerLock::share(broker_lock)?, brief: None })
+    }
+}
+
+fn refusal(path: &Path) -> impl FnOnce(TryLockError) -> Error {
+    move |error| match error {
+        TryLockError::WouldBlock => Error::Locked(path.into()),
+        TryLockError::Error(error) => Error::io(path)(error),
+    }
+}
+
+impl BriefLock {
+    fn wait(
+        file: File,
+        try_lock: fn(&File) -> Result<(), TryLockError>,
+    ) -> Result<Self, TryLockError> {
+        let began = Instant::now();
+        loop {
+            match try_lock(&file) {
+                Err(TryLockError::WouldBlock) if began.elapsed() < BRIEF_WAIT_MAX => {
+                    thread::sleep(BRIEF_POLL);
+                }
+                locked => return locked.map(|()| Self(file)),
+            }
+        }
+    }
+}
+
+impl Drop for BriefLock {
+    fn drop(&mut self) {
+        // As with the directory, a child process that is starting may share the descriptor.
+        let _ = self.0.unlock();
     }
 }
 

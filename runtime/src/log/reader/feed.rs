@@ -107,6 +107,9 @@ impl Feed {
             }
         };
         let plan = ready!(plan).map_err(|error| Error::of(&self.origin, error))?;
+        if let Origin::Served { node, log } = &self.origin {
+            node.catalog().note_acknowledgement(log, request, &plan.info);
+        }
         self.rest = plan.range;
         self.poll_piece(cx).map_ok(|()| plan.info)
     }

@@ -10,6 +10,7 @@ use penstock_core::batch::{BatchError, Compression};
 use penstock_core::log::{self, LogConfig};
 
 use super::{CoreLog, Log, SCAN_BYTES};
+use crate::log::collector::is_copy;
 use crate::log::files::{Directory, WriterLock};
 use crate::log::{Error, LogError, Loss, StandardCodecs};
 
@@ -100,24 +101,66 @@ impl LogBuilder {
     ///
     /// After a crash this cuts a torn tail and rebuilds indexes. Other damage is an error.
     pub fn open(self, directory: impl AsRef<Path>) -> Result<Log, Error> {
-        let path = directory.as_ref();
+        self.open_with(directory.as_ref(), WriterLock::create)
+    }
+
+    /// Opens an existing log for a moment's work, such as deleting what has been acknowledged.
+    ///
+    /// A writer that comes meanwhile is not refused, but waits up to a minute for this one to close.
+    ///
+    /// ```
+    /// # use penstock::{batch::NewRecord, log::*};
+    /// # let directory = tempfile::tempdir()?;
+    /// let settings = Log::builder(Durability::EachAppend);
+    /// settings.open(&directory)?.append(&[NewRecord::new(b"21.5")])?;
+    ///
+    /// let log = settings.open_briefly(&directory)?;
+    /// log.delete_before(1)?;
+    /// log.close()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn open_briefly(self, directory: impl AsRef<Path>) -> Result<Log, Error> {
+        self.open_with(directory.as_ref(), WriterLock::acquire_briefly)
+    }
+
+    fn open_with(
+        self,
+        path: &Path,
+        lock: fn(&Path) -> Result<WriterLock, Error>,
+    ) -> Result<Log, Error> {
         let explain = |error: LogError| Error::of(path.display(), error);
         self.check().map_err(explain)?;
         if path.join(EDGE_MARK).exists() {
             return Err(Error::LoggedEdge(path.into()));
         }
+        refuse_copy(path)?;
         if Directory::is_root(path) {
             return Err(explain(LogError::Invalid(
                 "this holds partitions; name one of them, such as topic-0",
             )));
         }
-        let lock = WriterLock::create(path)?;
-        let directory = Directory::open(path, true).map_err(Error::io(path))?;
-        let config = identified(self.config);
-        let directory = Arc::new(directory);
-        let log =
-            log::Log::open(directory.clone(), config, &mut vec![0; SCAN_BYTES]).map_err(explain)?;
+        let lock = lock(path)?;
+        // A collector may have made the directory, or taken it over, since the look above.
+        refuse_copy(path)?;
+        let (directory, log) = self.open_core(path)?;
         Log::start(self, log, directory, lock).map_err(Error::io(path))
+    }
+
+    /// Opens the core's log, which has no thread. The caller must hold the writer's lock.
+    pub(in crate::log) fn open_core(
+        &self,
+        path: &Path,
+    ) -> Result<(Arc<Directory>, CoreLog), Error> {
+        let directory = Arc::new(Directory::open(path, true).map_err(Error::io(path))?);
+        let config = identified(self.config);
+        let log = log::Log::open(directory.clone(), config, &mut vec![0; SCAN_BYTES]);
+        Ok((directory, log.map_err(|error| Error::of(path.display(), error))?))
+    }
+
+    /// Undoes [`log_append_time`](Self::log_append_time).
+    pub(in crate::log) fn create_time(mut self) -> Self {
+        self.config.log_append_time = false;
+        self
     }
 
     /// Drops what is damaged, keeps every sound batch, and rebuilds wrong indexes.
@@ -144,6 +187,7 @@ pub(crate) fn open_bare(
     syncs: bool,
     buffer: &mut [u8],
 ) -> Result<(Arc<Directory>, CoreLog), Error> {
+    refuse_copy(path)?;
     let created = if syncs { Directory::create(path) } else { fs::create_dir_all(path) };
     let marked = created.and_then(|()| fs::write(path.join(EDGE_MARK), []));
     let mut directory =
@@ -154,6 +198,10 @@ pub(crate) fn open_bare(
     config.segment_bytes = segment_bytes;
     let log = log::Log::open(directory.clone(), config, buffer);
     Ok((directory, log.map_err(|error| Error::of(path.display(), error))?))
+}
+
+fn refuse_copy(path: &Path) -> Result<(), Error> {
+    if is_copy(path) { Err(Error::CollectedCopy(path.into())) } else { Ok(()) }
 }
 
 fn identified(mut config: LogConfig) -> LogConfig {

@@ -26,7 +26,7 @@ use crate::io::{Waiters, block_on, lock};
 /// How much is read at a time in recovery and truncation.
 pub(crate) const SCAN_BYTES: usize = 256 << 10;
 
-type CoreLog = penstock_core::log::Log<Arc<Directory>>;
+pub(super) type CoreLog = penstock_core::log::Log<Arc<Directory>>;
 
 /// A log that is open for writing. It is also a [`ReadOnlyLog`].
 ///

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, ready};
+use std::{fmt, mem};
 
 use penstock_core::transport::{ByteStream, TransportError};
 use rustix::io::{Errno, retry_on_intr};
@@ -14,7 +15,7 @@ const BUFFER_SIZE: usize = 4096;
 /// Noise that never stops must not keep the driver from its other connections.
 const READS_PER_POLL: u32 = 16;
 
-/// The core's transport keeps one clone, and the other tells it of readiness and sees its failure.
+/// The core's transport owns one clone. The line uses another to pass on readiness and see failures.
 #[derive(Clone)]
 pub(crate) struct Stream(Arc<Mutex<State>>);
 
@@ -58,10 +59,10 @@ impl Stream {
 
     /// How many bytes have been read since the last call.
     pub(crate) fn take_bytes_read(&self) -> usize {
-        std::mem::take(&mut self.state().bytes_read)
+        mem::take(&mut self.state().bytes_read)
     }
 
-    /// Why the device is of no more use, if it is not.
+    /// The error with which the device has failed, if it has.
     pub(crate) fn failure(&self) -> Option<TransportError> {
         self.state().failure
     }
@@ -110,7 +111,7 @@ impl State {
         }
     }
 
-    fn fail(&mut self, cause: impl std::fmt::Display) -> TransportError {
+    fn fail(&mut self, cause: impl fmt::Display) -> TransportError {
         *self.failure.insert(TransportError::new(format_args!("the port has gone: {cause}")))
     }
 }

@@ -48,6 +48,7 @@
 //!
 //! - `gzip`, `snappy`, `lz4` and `zstd` each add that codec for a log's batches.
 //! - `metrics` adds `Node::record_metrics`, which reports through the `metrics` crate.
+//! - `serial` adds `serial://`, for the serial ports of a host.
 //! - `tls` adds `NodeBuilder::tls`, for mutual TLS on `tcp://`.
 //! - `rdma` adds `rdma://`, and links the RDMA libraries. `rdma-mummy` loads them if they are there.
 

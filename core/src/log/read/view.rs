@@ -31,21 +31,29 @@ impl<'a> View<'a> {
     }
 
     /// Works out which bytes answer `request`, without reading them and without waiting.
-    #[cfg_attr(not(feature = "std"), inline(never))]
+    ///
+    /// An [acknowledgement](Start::Acknowledge) is checked and answered. Acting on it is the
+    /// caller's part.
+    #[inline(always)]
     pub fn plan(&self, request: &FetchRequest) -> Result<FetchPlan, LogError> {
+        // This is inlined, so that firmware which uses no positions leaves their checks out.
+        match request.start {
+            Start::Resume(position) => self.extent.epochs.check(position)?,
+            Start::Acknowledge(position) => self.extent.check(position)?,
+            Start::First | Start::End | Start::Offset(_) | Start::Time(_) => {}
+        }
+        self.plan_range(request)
+    }
+
+    #[cfg_attr(not(feature = "std"), inline(never))]
+    fn plan_range(&self, request: &FetchRequest) -> Result<FetchPlan, LogError> {
         let Extent { start_offset, end_offset, .. } = *self.extent;
         let (offset, timestamp) = match request.start {
             Start::First => (start_offset, None),
-            Start::End => (end_offset, None),
+            Start::End | Start::Acknowledge(_) => (end_offset, None),
             Start::Offset(offset) => (offset, None),
             Start::Time(timestamp) => (start_offset, Some(timestamp)),
-            Start::Resume(position) | Start::Acknowledge(position) => {
-                self.extent.epochs.check(position)?;
-                // An acknowledgement is answered at the end, and the search refuses one beyond it.
-                let is_acknowledgement = matches!(request.start, Start::Acknowledge(_));
-                let is_at_end = is_acknowledgement && position.offset < end_offset;
-                (if is_at_end { end_offset } else { position.offset }, None)
-            }
+            Start::Resume(position) => (position.offset, None),
         };
         let found = self.find(offset, timestamp)?;
         let offset = match &found {

@@ -2,8 +2,10 @@
 //!
 //! A test that names another implementation guards against a fault which that one shipped.
 
+mod acknowledging;
 #[cfg(all(feature = "gzip", feature = "lz4", feature = "snappy", feature = "zstd"))]
 mod codecs;
+mod collecting;
 mod kills;
 mod reading;
 mod support;

@@ -5,7 +5,8 @@
 //! The [`Driver`] runs timers, and moves bytes between nodes over any [`Transport`].
 //!
 //! Nothing here blocks. A call that cannot go on says so, and the matching `poll_` call arranges
-//! for a [`Waker`](core::task::Waker) to be woken. On a host, the `penstock` crate adds memory,
+//! for a [`Waker`](core::task::Waker) to be woken. [`ResultPartition::emit`], [`InputGate::advance`]
+//! and [`Driver::run`] are futures for any executor. On a host, the `penstock` crate adds memory,
 //! threads, a clock and TCP.
 //!
 //! ```
@@ -43,6 +44,8 @@
 //! - `compact` is for small chips. Errors keep their types and lose their text, and the names of
 //!   edges, nodes and logs are shorter. The wire stays the same. It does nothing together with `std`.
 //! - `embedded-io` makes a byte stream of a UART, for a [`SerialTransport`](transport::SerialTransport).
+//! - `embedded-io-async` adds `Driver::run_link`, which runs a link over an async UART or socket.
+//! - `defmt` implements `defmt::Format` for errors, ids, options and the other plain values.
 
 #![no_std]
 
@@ -72,11 +75,16 @@ pub mod transport;
 
 mod link;
 mod node;
+
+mod futures;
 #[cfg(all(test, not(loom)))]
 mod testing;
 
 #[doc(hidden)]
 pub use batch::in_flight_checksum;
+#[cfg(feature = "embedded-io-async")]
+pub use futures::Connect;
+pub use futures::Timer;
 pub use link::{Driver, Token};
 #[cfg(feature = "std")]
 #[doc(hidden)]

@@ -63,6 +63,7 @@ impl Config<'_> {
 
 /// Where a node's memory goes, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Footprint {
     /// The segments that partitions and gates share.
@@ -107,6 +108,7 @@ impl Limits {
 
 /// Why a node could not start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum StartError {
     /// The region is smaller than [`Limits::bytes`].

@@ -73,8 +73,16 @@ impl<const N: usize> fmt::Debug for Text<N> {
     }
 }
 
+#[cfg(feature = "defmt")]
+impl<const N: usize> defmt::Format for Text<N> {
+    fn format(&self, f: defmt::Formatter<'_>) {
+        self.as_str().format(f);
+    }
+}
+
 /// The free text of an error, cut to [`Detail::LEN_MAX`] bytes so that it needs no allocator.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Detail(Text<{ Detail::LEN_MAX }>);
 
 impl Detail {

@@ -8,6 +8,7 @@ pub(crate) type Clock = fn() -> Instant;
 
 /// A point on the caller's monotonic clock, to the microsecond.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Instant {
     micros: u64,
 }

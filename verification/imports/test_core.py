@@ -9,6 +9,7 @@ from graph import Crate, module_of
 # A module may import only those before it.
 LAYERS = (
     "trace linking text time sync table memory batch log shuffle logged spill transport link node"
+    " futures"
 ).split()
 # The lock of bare metal is kept with the core's other unsafe code, and imports nothing.
 EXCEPTION = ("sync/lock.rs", "memory/critical.rs")

@@ -59,7 +59,7 @@ fn tokens_apply() {
     let mut server = serve(&root, &format!("{} --token-file {}", cable.url(0), token.display()));
     server.says("listening on serial://");
     let read = format!("log read {}/t-0", cable.url(1));
-    run(root.path(), &format!("{read} --connect-timeout 1s"), "").failure("/t-0: ");
+    run(root.path(), &format!("{read} --connect-timeout 60s"), "").failure("token");
     assert!(server.says("").contains("refused a wrong cluster token"));
     let read = format!("{read} --token-file token");
     assert_eq!(run(root.path(), &read, "").success().stdout, b"a\nb\n");

@@ -20,6 +20,7 @@ use crate::text::IS_COMPACT;
 
 /// A record to be written. By default its key and value are null, and it has no timestamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct NewRecord<'a> {
     /// Milliseconds since 1970, or [`NO_TIMESTAMP`].

@@ -1,7 +1,8 @@
 //! CRC-32C and the old formats' CRC-32: with the processor's help on a host, and in 1 KiB of
 //! tables each elsewhere.
 
-pub(crate) use engine::{Checksum, crc32c};
+pub use engine::Checksum;
+pub(crate) use engine::crc32c;
 
 /// The CRC-32C that a host stores with data in flight.
 pub fn in_flight_checksum(bytes: &[u8]) -> u32 {
@@ -12,10 +13,13 @@ pub fn in_flight_checksum(bytes: &[u8]) -> u32 {
 mod engine {
     use crc_fast::{CrcAlgorithm, Digest};
 
-    pub(crate) struct Checksum(Digest);
+    /// A CRC that is worked out in pieces.
+    #[expect(missing_debug_implementations, reason = "it is hidden")]
+    pub struct Checksum(Digest);
 
     impl Checksum {
-        pub(crate) fn for_magic(magic: u8) -> Self {
+        /// The CRC of batches of this format. For 2, that is CRC-32C.
+        pub fn for_magic(magic: u8) -> Self {
             let legacy = magic < 2;
             Self(Digest::new(if legacy {
                 CrcAlgorithm::Crc32IsoHdlc
@@ -24,11 +28,13 @@ mod engine {
             }))
         }
 
-        pub(crate) fn update(&mut self, bytes: &[u8]) {
+        /// Adds bytes.
+        pub fn update(&mut self, bytes: &[u8]) {
             self.0.update(bytes);
         }
 
-        pub(crate) fn finish(self) -> u32 {
+        /// The CRC of all that was added.
+        pub fn finish(self) -> u32 {
             self.0.finalize() as u32
         }
     }
@@ -45,18 +51,23 @@ mod engine {
     static CRC_32: Crc<u32> = Crc::<u32>::new(&CRC_32_ISO_HDLC);
     static CRC_32C: Crc<u32> = Crc::<u32>::new(&CRC_32_ISCSI);
 
-    pub(crate) struct Checksum(Digest<'static, u32>);
+    /// A CRC that is worked out in pieces.
+    #[expect(missing_debug_implementations, reason = "it is hidden")]
+    pub struct Checksum(Digest<'static, u32>);
 
     impl Checksum {
-        pub(crate) fn for_magic(magic: u8) -> Self {
+        /// The CRC of batches of this format. For 2, that is CRC-32C.
+        pub fn for_magic(magic: u8) -> Self {
             Self(if magic < 2 { &CRC_32 } else { &CRC_32C }.digest())
         }
 
-        pub(crate) fn update(&mut self, bytes: &[u8]) {
+        /// Adds bytes.
+        pub fn update(&mut self, bytes: &[u8]) {
             self.0.update(bytes);
         }
 
-        pub(crate) fn finish(self) -> u32 {
+        /// The CRC of all that was added.
+        pub fn finish(self) -> u32 {
             self.0.finalize()
         }
     }

@@ -5,6 +5,7 @@ use crate::text::reason;
 
 /// Why a batch could not be read or built.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum BatchError {
     /// The bytes are not those that the CRC was computed from.

@@ -12,6 +12,7 @@ use super::fields::{
 
 /// Who wrote a batch, if that was an idempotent or transactional producer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct ProducerStamp {
     /// The producer's id.
     pub id: i64,

@@ -15,6 +15,7 @@ use super::{legacy, varint};
 
 /// One record, borrowed from its batch. Null is `None`, and differs from empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Record<'a> {
     /// Its place in its log.
@@ -31,6 +32,7 @@ pub struct Record<'a> {
 
 /// One header of a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Header<'a> {
     /// Text by convention, though nothing enforces that.
     pub key: &'a [u8],
@@ -40,6 +42,7 @@ pub struct Header<'a> {
 
 /// The headers of a record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Headers<'a>(&'a [u8]);
 
 impl<'a> Headers<'a> {
@@ -59,6 +62,7 @@ impl<'a> Headers<'a> {
 
 /// How a transaction ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Marker {
     /// The transaction's records are hidden from readers of committed data.
     Abort = 0,

@@ -14,7 +14,7 @@ use super::dialer::{Dialer, Reach};
 use super::ending::{Ending, FailureKind};
 use super::fetches::{Catalog, FetchCells};
 use super::frame::{
-    self, FETCH_HEAD_MAX, Frame, Hello, KNOWS_BATCH_EDGES, SHORT_HEAD_MAX, VERSION,
+    self, FETCH_HEAD_MAX, Frame, Hello, HelloKind, KNOWS_BATCH_EDGES, SHORT_HEAD_MAX, VERSION,
 };
 use super::multiplexer::{Multiplexer, Outgoing};
 use super::requests::RequestCells;
@@ -291,7 +291,14 @@ impl EventLoop {
                     self.dialer.mark_busy(linked.peer);
                 }
             }
-            (Some(slot), Event::Failed(error)) => self.end(io, slot, &(*error).into()),
+            (Some(slot), Event::Failed(error)) => {
+                let ending = Ending::from(*error);
+                // A serial line cannot be closed, so the peer would otherwise wait out its timeout.
+                if error.is_damage() {
+                    self.say_goodbye(io, slot, &ending.cause);
+                }
+                self.end(io, slot, &ending);
+            }
         }
         Poll::Ready(())
     }
@@ -480,6 +487,7 @@ impl EventLoop {
             token: self.settings.token.as_bytes(),
             threads,
             knows_batch_edges: KNOWS_BATCH_EDGES,
+            kind: HelloKind::Dial,
         };
         let link = &mut self.connections[slot].link;
         let mut head = Head::empty();

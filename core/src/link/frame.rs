@@ -14,7 +14,7 @@ use crate::shuffle::{
     Attempt, Cause, ConsumerMessage, DataHeader, EDGE_NAME_MAX, LOG_NAME_MAX, Violation, Wanted,
 };
 use crate::text::{Detail, IS_COMPACT};
-use crate::transport::Head;
+use crate::transport::{Head, IS_ANSWER};
 
 /// The protocol version that this node speaks. It is also the oldest.
 pub(super) const VERSION: u16 = 1;
@@ -46,6 +46,9 @@ const SEVERAL_CONNECTIONS: u64 = 1;
 /// The feature bit by which a node says that it knows the fetches and causes of batch edges.
 const BATCH_EDGES: u64 = 2;
 
+/// The feature bit of a hello whose sender has dialled. [`IS_ANSWER`] marks the other kind.
+const IS_DIAL: u64 = 4;
+
 const fn max(a: usize, b: usize) -> usize {
     if a > b { a } else { b }
 }
@@ -65,6 +68,16 @@ pub(super) struct Hello<'a> {
     /// The sender's I/O threads, if it agrees to several connections.
     pub(super) threads: Option<u8>,
     pub(super) knows_batch_edges: bool,
+    pub(super) kind: HelloKind,
+}
+
+/// A serial line has no connections, so only the hello itself can show which end has sent it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum HelloKind {
+    /// Version 0.1 does not say.
+    Unstated,
+    Dial,
+    Answer,
 }
 
 impl Hello<'_> {
@@ -198,7 +211,13 @@ fn name(bytes: &[u8], len_max: usize) -> Option<&str> {
 }
 
 pub(super) fn encode_hello(hello: &Hello<'_>, head: &mut Head) {
-    let features = hello.threads.map_or(0, |_| SEVERAL_CONNECTIONS)
+    let kind = match hello.kind {
+        HelloKind::Unstated => 0,
+        HelloKind::Dial => IS_DIAL,
+        HelloKind::Answer => IS_ANSWER.into(),
+    };
+    let features = kind
+        | hello.threads.map_or(0, |_| SEVERAL_CONNECTIONS)
         | if hello.knows_batch_edges { BATCH_EDGES } else { 0 };
     let greeting = Greeting {
         magic: MAGIC,
@@ -237,6 +256,11 @@ fn decode_hello(body: &[u8]) -> Option<Hello<'_>> {
             .copied()
             .filter(|_| greeting.features.get() & SEVERAL_CONNECTIONS != 0),
         knows_batch_edges: KNOWS_BATCH_EDGES && greeting.features.get() & BATCH_EDGES != 0,
+        kind: match greeting.features.get() {
+            features if features & u64::from(IS_ANSWER) != 0 => HelloKind::Answer,
+            features if features & IS_DIAL != 0 => HelloKind::Dial,
+            _ => HelloKind::Unstated,
+        },
     })
 }
 
@@ -621,6 +645,7 @@ mod tests {
             token: &[5; Token::LEN_MAX],
             threads: Some(6),
             knows_batch_edges: true,
+            kind: HelloKind::Answer,
         });
         assert_eq!(Frame::decode(&encoded(hello)), Ok(hello));
     }

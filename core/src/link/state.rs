@@ -6,7 +6,7 @@
 use core::time::Duration;
 
 use super::ending::Ending;
-use super::frame::{self, Frame, Hello, VERSION};
+use super::frame::{self, Frame, Hello, HelloKind, VERSION};
 use super::settings::Settings;
 use super::token::Token;
 use crate::shuffle::{Cause, Limits, Violation};
@@ -31,7 +31,8 @@ enum Phase {
 /// One of the link's own frames that is waiting to be sent.
 #[derive(Clone, Copy)]
 enum Due {
-    Hello,
+    Dial,
+    Answer,
     Heartbeat,
 }
 
@@ -43,7 +44,7 @@ pub(super) enum Received {
     Greeted,
     /// The frame is for one of the link's channels.
     ForChannel,
-    /// The peer has closed the link, and needs no answer.
+    /// The peer has closed the link, or is no longer on it, and needs no answer.
     Goodbye(Ending),
 }
 
@@ -51,6 +52,8 @@ pub(super) struct Link {
     phase: Phase,
     /// Whether the peer dialled.
     is_inbound: bool,
+    /// Whether both ends have dialled one serial line, so that the peer's answer may come next.
+    has_crossed: bool,
     due: Option<Due>,
     /// Until the handshake is complete, this is when the link was begun.
     last_heard: Instant,
@@ -59,7 +62,14 @@ pub(super) struct Link {
 
 impl Link {
     pub(super) fn new(is_inbound: bool, now: Instant) -> Self {
-        Self { phase: Phase::Greeting, is_inbound, due: None, last_heard: now, last_sent: now }
+        Self {
+            phase: Phase::Greeting,
+            is_inbound,
+            has_crossed: false,
+            due: None,
+            last_heard: now,
+            last_sent: now,
+        }
     }
 
     /// When a link that has yet to complete its handshake was begun.
@@ -80,7 +90,7 @@ impl Link {
     pub(super) fn handle_opened(&mut self) {
         // A stranger is told nothing until it has shown its token.
         if self.phase == Phase::Greeting && !self.is_inbound {
-            self.due = Some(Due::Hello);
+            self.due = Some(Due::Dial);
         }
     }
 
@@ -91,9 +101,18 @@ impl Link {
         settings: &Settings,
         now: Instant,
     ) -> Result<Received, Ending> {
+        let has_crossed = core::mem::take(&mut self.has_crossed);
+        let is_answer = matches!(frame, Frame::Hello(Hello { kind: HelloKind::Answer, .. }));
         let received = match (self.phase, frame) {
             (_, Frame::Goodbye(cause)) => Received::Goodbye(Ending::of_goodbye(*cause)),
             (Phase::Leaving, _) => return Ok(Received::Nothing),
+            _ if is_answer && has_crossed => Received::Nothing,
+            // On a serial line, an answer can outlive the link that asked for it. If it were taken
+            // for a dial, the two ends would go on answering each other for ever.
+            _ if is_answer && (self.is_inbound || self.phase != Phase::Greeting) => {
+                let stale = Detail::new("the peer has answered an earlier link");
+                Received::Goodbye(Cause::ConnectionLost(stale).into())
+            }
             (Phase::Greeting, Frame::Hello(hello)) => self.handle_hello(hello, settings)?,
             (Phase::Open { .. }, Frame::Heartbeat) => Received::Nothing,
             (Phase::Open { .. }, Frame::FromConsumer(..) | Frame::FromProducer(..)) => {
@@ -108,13 +127,13 @@ impl Link {
     }
 
     /// Writes the link's own next frame to `head`, and returns whether there is one. `own` is this
-    /// node's hello.
+    /// node's hello, as it is sent to dial.
     pub(super) fn poll_transmit(&mut self, own: &Hello<'_>, head: &mut Head, now: Instant) -> bool {
         match self.due.take() {
-            Some(Due::Hello) if self.is_inbound => {
-                frame::encode_hello(&Hello { token: &[], ..*own }, head)
+            Some(Due::Answer) => {
+                frame::encode_hello(&Hello { token: &[], kind: HelloKind::Answer, ..*own }, head)
             }
-            Some(Due::Hello) => frame::encode_hello(own, head),
+            Some(Due::Dial) => frame::encode_hello(own, head),
             Some(Due::Heartbeat) => frame::encode_heartbeat(head),
             None => return false,
         }
@@ -189,14 +208,17 @@ impl Link {
             );
             return Err(Cause::Protocol(Detail::new(versions)).into());
         }
-        if self.is_inbound && Token::new(hello.token).unwrap_or(Token::NONE) != settings.token {
+        // A peer that dials a serial line may have come too late to hear this end dial it.
+        self.has_crossed = !self.is_inbound && hello.kind == HelloKind::Dial;
+        let is_dial = self.is_inbound || self.has_crossed;
+        if is_dial && Token::new(hello.token).unwrap_or(Token::NONE) != settings.token {
             return Err(Cause::WrongToken.into());
         }
         if !Limits::is_segment_size(hello.segment_size) {
             return Err(Violation::new("a hello gave an impossible segment size").into());
         }
         self.phase = Phase::Open { heartbeat: (hello.timeout / 4).max(HEARTBEAT_MIN) };
-        self.due = self.is_inbound.then_some(Due::Hello);
+        self.due = is_dial.then_some(Due::Answer);
         Ok(Received::Greeted)
     }
 }

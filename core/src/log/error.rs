@@ -9,6 +9,7 @@ use crate::text::{Detail, reason};
 
 /// Why a log could not be read or written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum LogError {
     /// The storage failed. An append that fails this way has added nothing.
@@ -58,6 +59,7 @@ impl LogError {
 
 /// A place where a file is not as it was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Damage {
     /// The file.
@@ -119,6 +121,7 @@ impl fmt::Display for Damage {
 
 /// What is wrong with a part of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Fault {
     /// The batch is invalid in itself.

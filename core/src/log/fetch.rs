@@ -1,5 +1,6 @@
 //! What a fetch asks for, and what answers it.
 
+use core::ops::Range;
 use core::time::Duration;
 
 use super::format::Position;
@@ -7,6 +8,7 @@ use super::storage::FileRange;
 
 /// Where reading starts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Start {
     /// At the log's first offset.
@@ -30,6 +32,7 @@ pub enum Start {
 
 /// One request for bytes of a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct FetchRequest {
     /// Where the answer starts.
@@ -52,6 +55,7 @@ impl FetchRequest {
 
 /// What a reader is told about the bytes that answer its fetch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct FetchInfo {
     /// What the request's start came to. Records before its offset are to be dropped.
@@ -70,6 +74,22 @@ pub struct FetchInfo {
     pub end_is_hidden: bool,
 }
 
+impl FetchInfo {
+    /// For an answer that starts at `position`, from a log of your own that has `offsets`.
+    /// Its batches must have no gaps between them.
+    pub const fn new(position: Position, offsets: Range<u64>) -> Self {
+        Self {
+            position,
+            start_offset: offsets.start,
+            end_offset: offsets.end,
+            segment: position.offset,
+            segment_position: 0,
+            gapless: true,
+            end_is_hidden: false,
+        }
+    }
+}
+
 /// The answer to a fetch: one range of one segment. It starts with a whole batch, and may end
 /// inside one.
 #[derive(Clone, Debug)]
@@ -83,4 +103,12 @@ pub struct FetchPlan {
     pub first_batch_size: usize,
     /// Whether appending could make the range longer.
     pub may_grow: bool,
+}
+
+impl FetchPlan {
+    /// An answer that is one whole batch. Without one, the fetch waits for the log to grow.
+    pub fn new(info: FetchInfo, batch: Option<FileRange>) -> Self {
+        let first_batch_size = batch.as_ref().map_or(0, FileRange::size);
+        Self { info, first_batch_size, may_grow: batch.is_none(), range: batch }
+    }
 }

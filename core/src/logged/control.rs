@@ -18,6 +18,7 @@ const FAILED: u8 = 66;
 
 /// What a logged edge holds besides records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Control<'a> {
     /// What the writer emitted. A barrier is always aligned.

@@ -9,6 +9,7 @@ use crate::shuffle::Event;
 ///
 /// A consumer that has read beyond what is kept gets an error when it resumes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Restore {
     /// The producer starts over. That is an error once anything has been released.

@@ -1,6 +1,7 @@
 //! Reading the answer to a fetch as whole, checked batches.
 
 use core::fmt;
+use core::future::poll_fn;
 use core::task::{Context, Poll, ready};
 
 use super::error::Cause;
@@ -44,6 +45,7 @@ pub struct FetchedBatches<B> {
 
 /// Why an answer has no further batch. The batches before it were sound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum FetchError {
     /// The fetch was refused, or its connection failed.
@@ -72,6 +74,23 @@ impl<B: AsMut<[u8]>> FetchedBatches<B> {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<Batch<'_>>, FetchError>> {
+        ready!(self.poll_advance(cx));
+        Poll::Ready(self.current())
+    }
+
+    /// As [`poll_next`](Self::poll_next), for async code. Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Result<Option<Batch<'_>>, FetchError> {
+        poll_fn(|cx| self.poll_advance(cx)).await;
+        self.current()
+    }
+
+    /// Where the next fetch [resumes](crate::log::Start::Resume): after the last batch that was
+    /// given. It is known once the answer has begun, even if that has no batches.
+    pub fn position(&self) -> Option<Position> {
+        self.position
+    }
+
+    fn poll_advance(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.outcome.is_none() {
             self.outcome = match ready!(self.poll_join(cx)) {
                 Ok(true) => None,
@@ -79,12 +98,17 @@ impl<B: AsMut<[u8]>> FetchedBatches<B> {
                 Err(error) => Some(Err(error)),
             };
         }
+        Poll::Ready(())
+    }
+
+    /// Checks and gives the batch that has been advanced to, or else the answer's outcome.
+    fn current(&mut self) -> Result<Option<Batch<'_>>, FetchError> {
         let (None, Some(joiner), Some(position)) = (self.outcome, &self.joiner, &mut self.position)
         else {
-            return Poll::Ready(self.outcome.unwrap_or(Ok(())).map(|()| None));
+            return self.outcome.unwrap_or(Ok(())).map(|()| None);
         };
         let bytes = joiner.bytes(self.fetch.bytes(), self.buffer.as_mut());
-        Poll::Ready(match Batch::parse(bytes).and_then(|batch| batch.ok_or(BatchError::Crc)) {
+        match Batch::parse(bytes).and_then(|batch| batch.ok_or(BatchError::Crc)) {
             Ok(batch) => {
                 position.offset = batch.header().next_offset();
                 Ok(Some(batch))
@@ -94,13 +118,7 @@ impl<B: AsMut<[u8]>> FetchedBatches<B> {
                 self.outcome = Some(Err(error));
                 Err(error)
             }
-        })
-    }
-
-    /// Where the next fetch [resumes](crate::log::Start::Resume): after the last batch that was
-    /// given. It is known once the answer has begun, even if that has no batches.
-    pub fn position(&self) -> Option<Position> {
-        self.position
+        }
     }
 
     /// Returns whether the joiner has come to a batch.

@@ -7,6 +7,7 @@ use crate::text::{Detail, reason};
 
 /// Why a channel failed. Both of its ends learn the same cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Cause {
     /// The producer gave up, for this reason.
@@ -124,6 +125,7 @@ pub enum Cause {
 /// On a host, the message of a writer's failure also names the partition, and the consumer's node if
 /// the failure came from there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[cfg_attr(feature = "std", error("{label}channel {channel}: {cause}"))]
 #[cfg_attr(not(feature = "std"), error("channel {channel}: {cause}"))]
 #[non_exhaustive]
@@ -150,6 +152,7 @@ impl ChannelError {
 
 /// Why a partition or gate could not be opened. Nothing was changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum OpenError {
     /// Its guaranteed segments do not fit.
@@ -217,6 +220,7 @@ impl From<Violation> for Cause {
 
 /// Why a record was not written. Other subpartitions are not affected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum EmitError {
     /// Backpressure: try again once the subpartition's consumer has read more.
@@ -272,6 +276,7 @@ pub enum EmitError {
 
 /// Why a gate did not yield its next record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum ReadError {
     /// One channel failed. This is reported once, and the others can still be read.

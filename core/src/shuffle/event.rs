@@ -7,6 +7,7 @@ pub const EVENT_SIZE_MAX: usize = 32 << 10;
 
 /// Divides the records of one checkpoint from those of the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Barrier {
     /// Must rise from each barrier to the next.
@@ -39,6 +40,7 @@ impl Barrier {
 /// A writer emits an event to all of its subpartitions. A gate merges those of its channels, so what
 /// it yields can be passed straight on to a writer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Event<'a> {
     /// From a gate: take the snapshot now, before reading another record.

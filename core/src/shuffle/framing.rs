@@ -175,6 +175,7 @@ pub(super) fn read_long(bytes: &[u8], position: usize, len_max: u32) -> Option<R
 ///
 /// A channel's fragments come in order, but other channels' records may come between them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Fragment {
     /// Where in the record the piece starts.

@@ -27,6 +27,7 @@ pub(crate) type LogName = Text<LOG_NAME_MAX>;
 ///
 /// A bare number converts to an attempt of job 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Attempt {
     /// Tells apart the jobs that share a node.
     pub job: u64,
@@ -51,6 +52,7 @@ impl From<u32> for Attempt {
 /// assert_ne!(words, words.attempt(Attempt { job: 7, number: 0 }));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct PartitionId {
     edge: Text<EDGE_NAME_MAX>,
     producer: u32,
@@ -143,6 +145,7 @@ impl fmt::Display for PartitionId {
 
 /// Where one channel of a gate reads from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Source<'a> {
     /// The producer's node: a URL to dial, the name of a node that dials this one, or this node.

@@ -25,6 +25,7 @@ fn texts() -> MutexGuard<'static, Texts> {
 
 /// It displays as the start of a message. The default one displays as nothing.
 #[derive(Clone, Copy, Default, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub(crate) struct Label(u32);
 
 impl Label {

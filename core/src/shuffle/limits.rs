@@ -6,6 +6,7 @@ use crate::memory::ALIGNMENT_MAX;
 ///
 /// Slots are returned on closing, so these bound what is open at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Limits {
     /// The largest record that is never split, in bytes. A multiple of 64; 32 KiB by default.

@@ -10,6 +10,7 @@ use crate::memory::BudgetUsage;
 
 /// How much of a node's [`Limits`](crate::Limits) is taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Usage {
     /// Segments that hold data, or are lent to a transport.
@@ -34,6 +35,7 @@ pub struct Usage {
 
 /// One subpartition, as its producer sees it. Times need [`Config::clock`](crate::Config::clock).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct OutputMetrics {
     /// Its partition.
@@ -56,6 +58,7 @@ pub struct OutputMetrics {
 
 /// One channel of a gate. Its counts move a buffer at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct InputMetrics {
     /// Its gate, or union of gates, as in [`GateMetrics`].
@@ -82,6 +85,7 @@ pub struct InputMetrics {
 
 /// One gate, or union of gates. Times need [`Config::clock`](crate::Config::clock).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct GateMetrics {
     /// Tells it from the others that are open. A later gate may get the same number.

@@ -10,6 +10,7 @@ use crate::memory::ALIGNMENT_MAX;
 ///
 /// A full segment always goes at once, as does everything on an explicit flush or at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Flush {
     /// At this interval, even if the writer has gone quiet.
@@ -28,6 +29,7 @@ pub enum Flush {
 /// let for_arrow = PartitionOptions::new().alignment(64).flush(Flush::EachRecord);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[must_use]
 pub struct PartitionOptions {
     pub(crate) flush: Flush,
@@ -131,6 +133,7 @@ impl Default for PartitionOptions {
 ///
 /// Local channels read their producer's segments, so only remote ones use the gate's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[must_use]
 pub struct GateOptions {
     pub(crate) exclusive: u32,

@@ -16,6 +16,7 @@ pub struct SavedStream {
 /// What comes next in a [`SavedStream`].
 #[doc(hidden)]
 #[derive(Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Saved {
     /// These bytes of the piece are the next ones of a record.
     Record {

@@ -11,6 +11,7 @@ use crate::time::Instant;
 
 /// A transport's name for one of its connections. It may be reused once that one is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct ConnectionId(pub u32);
 
 /// Something that happened on a connection.
@@ -38,6 +39,7 @@ pub enum Event {
 
 /// What a transport can tell of its connections without a system call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Readiness {
     /// Something has arrived, or there is room again. Poll now.

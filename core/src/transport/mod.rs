@@ -20,6 +20,7 @@ pub use interface::{ConnectionId, Event, Readiness, Transport};
 pub use serial::SerialTransport;
 #[cfg(feature = "embedded-io")]
 pub use stream::EmbeddedIo;
+pub(crate) use stream::IS_ANSWER;
 pub use stream::{ByteStream, Framer, SLICES_MAX, copy_or_pad};
 pub use url::{check_host_and_port, split_url};
 

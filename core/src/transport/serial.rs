@@ -9,7 +9,7 @@ use super::error::TransportError;
 use super::frame::Payload;
 use super::interface::{ConnectionId, Event, Transport};
 use super::stream::{
-    ByteStream, FIRST_BYTES, Framer, Progress, is_first_frame, is_first_train, move_to_front,
+    ByteStream, FIRST_BYTES, Framer, Progress, is_first_train, move_to_front, starts_link,
 };
 use crate::memory::ReceiveBuffer;
 use crate::time::Instant;
@@ -83,7 +83,7 @@ impl<S: ByteStream> Transport for SerialTransport<S> {
         let mut progress = ready!(self.framer.poll_progress(&mut self.line));
         if let Some(head) = self.framer.lone_head(&progress)
             && mem::replace(has_heard, true)
-            && is_first_frame(head)
+            && starts_link(head)
         {
             self.is_restarting = true;
             progress = Progress::Failed(TransportError::new("the peer has started a new link"));

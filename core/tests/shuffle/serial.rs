@@ -74,6 +74,17 @@ impl Bench {
         Self { nodes, now: Instant::ORIGIN }
     }
 
+    fn poll(&mut self, node: usize) {
+        let (_, driver, line) = &mut self.nodes[node];
+        driver.poll(&mut Context::from_waker(Waker::noop()), self.now, &mut [line]);
+    }
+
+    fn step(&mut self) {
+        self.now = self.now + Duration::from_millis(50);
+        self.poll(0);
+        self.poll(1);
+    }
+
     /// What the host reads, and whether that looked finished.
     fn shuffle(&mut self, id: PartitionId, sent: &[Vec<u8>]) -> (Vec<Vec<u8>>, bool) {
         let mut partition = self.nodes[0].0.partition(id, Route::forward(), UNTIMED).unwrap();
@@ -83,15 +94,55 @@ impl Bench {
         let mut reader = Reader::new(self.nodes[1].0.gate(&[source], GateOptions::new()).unwrap());
         let mut records = Vec::new();
         for _ in 0..200 {
-            self.now = self.now + Duration::from_millis(50);
-            for (_, driver, line) in &mut self.nodes {
-                driver.poll(&mut Context::from_waker(Waker::noop()), self.now, &mut [line]);
-            }
+            self.step();
             reader.read_into(&mut records);
         }
         assert!(reader.ended || !reader.failures.is_empty(), "the reader hangs");
         (records.into_iter().map(|(_, record)| record).collect(), reader.failures.is_empty())
     }
+}
+
+/// Has the host read one record, from whatever state the line is in.
+fn assert_carries_a_record(bench: &mut Bench) {
+    let sent = vec![record(0, 100)];
+    assert_eq!(bench.shuffle(EDGE, &sent), (sent, true));
+}
+
+#[test]
+fn a_host_that_dials_reaches_a_device_whose_own_hello_it_has_missed() {
+    let to_host = Rc::default();
+    let mut bench = Bench::new(&to_host);
+    bench.nodes[0].0.keep_connected("serial://gateway").unwrap();
+    bench.poll(0);
+    to_host.borrow_mut().bytes.clear();
+    assert_carries_a_record(&mut bench);
+}
+
+#[test]
+fn two_ends_that_dial_at_once_get_one_link() {
+    let mut bench = Bench::new(&Rc::default());
+    bench.nodes[0].0.keep_connected("serial://gateway").unwrap();
+    bench.poll(0);
+    assert_carries_a_record(&mut bench);
+}
+
+#[test]
+fn hellos_that_the_line_has_kept_do_not_start_links_for_ever() {
+    let to_host = Rc::default();
+    let mut bench = Bench::new(&to_host);
+    bench.nodes[0].0.keep_connected("serial://gateway").unwrap();
+    for _ in 0..100 {
+        bench.now = bench.now + Duration::from_millis(50);
+        bench.poll(0);
+    }
+    let mut written = Vec::new();
+    for _ in 0..100 {
+        bench.step();
+        written.push(to_host.borrow().written);
+    }
+    // In the last second, the device has sent nothing but four heartbeats of 19 bytes.
+    assert_eq!(written[99] - written[79], 4 * 19);
+    assert_carries_a_record(&mut bench);
 }
 
 #[test]

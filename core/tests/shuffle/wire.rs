@@ -162,7 +162,7 @@ fn a_node_offers_several_connections_by_a_feature_bit_and_a_count_after_the_toke
     // This peer sets no feature bit, as a node of version 0.1 does not.
     peer.send_hello([1, 1], b"peer");
     let [(hello, _)] = &peer.receive()[..] else { panic!("one hello") };
-    assert!(hello.starts_with(&[&b"\x01PENSTOCK"[..], &le![1u16, 1u16, 3u64]].concat()));
+    assert!(hello.starts_with(&[&b"\x01PENSTOCK"[..], &le![1u16, 1u16, 1u64 | 2 | 8]].concat()));
     assert!(hello.ends_with(b"\x07\0sim://a\x01"));
 }
 

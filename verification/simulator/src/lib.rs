@@ -1,7 +1,8 @@
 //! A network, a disk and a clock that exist only in memory, for deterministic tests of Penstock nodes.
 //!
 //! A [`Network`] hands out transports for `sim://HOST`. A [`Cluster`] runs core nodes on one, under
-//! a clock that moves only when it is told to. A [`Disk`] holds a log, and can lose power.
+//! a clock that moves only when it is told to. A [`Disk`] holds a log, and can lose power,
+//! and so can a [`Flash`].
 //! [`simulate`] puts them together in a random run, and [`Faults`] disturb a real transport.
 //!
 //! ```
@@ -25,6 +26,7 @@ mod cluster;
 mod disk;
 mod faulty;
 mod flag;
+mod flash;
 mod network;
 mod run;
 mod transport;
@@ -34,6 +36,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use cluster::{Cluster, heap_region};
 pub use disk::Disk;
 pub use faulty::{Faults, Faulty};
+pub use flash::{Flash, PowerCut};
 pub use network::{Network, Stream};
 pub use run::{Tally, simulate};
 pub use transport::SimTransport;

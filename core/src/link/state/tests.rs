@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use super::{Link, Received};
 use crate::link::ending::{Ending, FailureKind};
-use crate::link::frame::{Frame, Hello, VERSION};
+use crate::link::frame::{Frame, Hello, HelloKind, VERSION};
 use crate::link::settings::Settings;
 use crate::link::token::Token;
 use crate::shuffle::{Cause, ConsumerMessage};
@@ -30,6 +30,7 @@ const HELLO: Hello<'static> = Hello {
     token: b"secret",
     knows_batch_edges: true,
     threads: None,
+    kind: HelloKind::Unstated,
 };
 const CREDIT: Frame<'static> = Frame::FromConsumer(7, ConsumerMessage::Credit(1));
 

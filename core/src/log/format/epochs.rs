@@ -5,6 +5,7 @@ use crate::text::IS_COMPACT;
 
 /// A reader's place in a log. Unlike a bare offset, it cannot silently come to mean other records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Position {
     /// The log's identity, or 0 if that is not known.
     pub log: u64,
@@ -16,12 +17,14 @@ pub struct Position {
 
 /// One truncation. A position from an epoch before `epoch` is valid only up to `offset`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub(super) struct Cut {
     pub(super) epoch: u32,
     pub(super) offset: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub(in crate::log) struct Epochs {
     pub(in crate::log) log: u64,
     /// The newest cut comes first, so the offsets fall. An unused place has epoch 0.

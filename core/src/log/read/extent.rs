@@ -8,6 +8,7 @@ use crate::log::storage::{FileKind, Storage};
 
 /// The bounds of a log at one moment. Appends beyond them do not disturb a reader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Extent {
     pub(in crate::log) epochs: Epochs,
     pub(in crate::log) start_offset: u64,

@@ -8,6 +8,7 @@ use crate::log::storage::{FileKind, Storage, StorageError, open_existing};
 
 /// What [`View::verify`] found to be sound.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Verified {
     /// The segments that it looked at.

@@ -6,6 +6,7 @@ use crate::text::Detail;
 
 /// Why a storage could not do something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[error("{detail}{}", if *full { "; free some space and try again" } else { "" })]
 pub struct StorageError {
     detail: Detail,

@@ -80,6 +80,7 @@ pub trait Storage {
 
 /// What a Kafka broker's own files say about a log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Foreign {
     /// Records below this offset count as deleted.

@@ -4,6 +4,7 @@ use core::fmt;
 
 /// What a file holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum FileKind {
     /// A segment's batches.
@@ -30,6 +31,7 @@ const SUFFIXES: [(FileKind, &str); 5] = [
 
 /// The name of one file of a log. It displays as Kafka would name it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct FileName {
     /// What the file holds.
     pub kind: FileKind,

@@ -6,6 +6,7 @@ use crate::log::error::LogError;
 
 /// When a log rolls, and what it keeps. Kafka's name for each setting is in brackets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct LogConfig {
     /// Tells a new log from every other: a random number, or a count of boots. Not 0.

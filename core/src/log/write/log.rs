@@ -14,6 +14,7 @@ use crate::text::IS_COMPACT;
 
 /// What opening a log found at its end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Recovered {
     /// The bytes of a torn tail that were cut off.

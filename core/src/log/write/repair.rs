@@ -14,6 +14,7 @@ use crate::log::storage::{FileKind, Storage, file_size, segments_from};
 
 /// One thing that [`repair`] mended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Loss {
     /// What was wrong. An index is rebuilt, at no loss.

@@ -4,6 +4,7 @@ use crate::shuffle::framing::{Content, Fragment};
 
 /// What [`InputGate::try_advance`](crate::InputGate::try_advance) came to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Step {
     /// A whole record, which is in [`InputGate::bytes`](crate::InputGate::bytes).

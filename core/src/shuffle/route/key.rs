@@ -15,6 +15,7 @@ pub trait Key {
 
 /// A key that has already been hashed, by any function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct KeyHash(pub u32);
 
 macro_rules! keys {

@@ -15,6 +15,7 @@ use super::routing::Route;
 /// assert!(edge.sources(4).eq([(1, 1)]));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Rescale {
     producers: u64,
     consumers: u64,

@@ -13,5 +13,6 @@ pub use byte_stream::{ByteStream, copy_or_pad};
 pub use embedded::EmbeddedIo;
 pub use framer::Framer;
 pub(super) use receiver::{Progress, move_to_front};
+pub(crate) use train::IS_ANSWER;
 pub use train::SLICES_MAX;
-pub(super) use train::{FIRST_BYTES, is_first_frame, is_first_train};
+pub(super) use train::{FIRST_BYTES, is_first_train, starts_link};

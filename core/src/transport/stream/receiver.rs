@@ -66,10 +66,6 @@ fn malformed(what: &str) -> TransportError {
     TransportError::permanent(format_args!("the peer does not speak Penstock's protocol: {what}"))
 }
 
-fn damaged() -> TransportError {
-    TransportError::new("a frame was damaged on the line")
-}
-
 impl Receiver {
     pub(super) fn reset(&mut self) {
         self.buffers.clear();
@@ -127,7 +123,9 @@ impl Receiver {
         self.manifest.start = head.end;
         if self.has_seen_checks {
             let crc = crc32c(payload.as_ref().map_or(&[], ReceiveBuffer::bytes));
-            self.bytes[head.clone()].strip_suffix(&crc.to_le_bytes()).ok_or_else(damaged)?;
+            self.bytes[head.clone()]
+                .strip_suffix(&crc.to_le_bytes())
+                .ok_or_else(TransportError::damage)?;
             head.end -= CRC_SIZE;
         }
         if head.len() > Head::LEN_MAX {
@@ -143,15 +141,21 @@ impl Receiver {
         let len = usize::from(preamble.manifest_len);
         if preamble.magic != MAGIC || preamble.flags > CHECKED || !(1..=MANIFEST_MAX).contains(&len)
         {
-            return Err(if self.has_seen_checks { damaged() } else { malformed("a bad preamble") });
+            return Err(if self.has_seen_checks {
+                TransportError::damage()
+            } else {
+                malformed("a bad preamble")
+            });
         }
         let Some(mut manifest) = rest.get(..len) else { return Ok(false) };
         if preamble.flags == CHECKED {
             let covered = &ahead[..size_of::<Preamble>() + len.saturating_sub(CRC_SIZE)];
-            manifest = manifest.strip_suffix(&crc32c(covered).to_le_bytes()).ok_or_else(damaged)?;
+            manifest = manifest
+                .strip_suffix(&crc32c(covered).to_le_bytes())
+                .ok_or_else(TransportError::damage)?;
         } else if self.has_seen_checks && !ahead.get(..FIRST_BYTES).is_some_and(is_first_train) {
             // Once trains have had CRCs, only the first train of a new link may lack them.
-            return Err(damaged());
+            return Err(TransportError::damage());
         }
         self.has_seen_checks = preamble.flags == CHECKED;
         let start = self.ahead.start + size_of::<Preamble>();

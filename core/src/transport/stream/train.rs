@@ -47,13 +47,23 @@ pub(super) struct Entry {
 /// How the first frame of every link begins.
 const FIRST_FRAME: &[u8] = b"\x01PENSTOCK";
 
+/// How a goodbye begins, which a node that refuses a link sends in place of that frame.
+const REFUSAL: &[u8; FIRST_FRAME.len()] = b"\x03\0\0\0\0\0\0\0\0";
+
 pub(crate) const FIRST_BYTES: usize =
     size_of::<Preamble>() + size_of::<Entry>() + FIRST_FRAME.len();
 
-pub(crate) fn is_first_frame(head: &[u8]) -> bool {
-    head.starts_with(FIRST_FRAME)
+/// The feature bit of a first frame that answers the peer's, and where in the head its byte is.
+pub(crate) const IS_ANSWER: u8 = 8;
+const FEATURES_AT: usize = FIRST_FRAME.len() + 4;
+
+/// Whether the frame's sender is starting a link.
+pub(crate) fn starts_link(head: &[u8]) -> bool {
+    head.starts_with(FIRST_FRAME) && head.get(FEATURES_AT).is_none_or(|bits| bits & IS_ANSWER == 0)
 }
 
 pub(crate) fn is_first_train(bytes: &[u8]) -> bool {
-    bytes.len() == FIRST_BYTES && bytes[0] == MAGIC && bytes.ends_with(FIRST_FRAME)
+    bytes.len() == FIRST_BYTES
+        && bytes[0] == MAGIC
+        && (bytes.ends_with(FIRST_FRAME) || bytes.ends_with(REFUSAL))
 }

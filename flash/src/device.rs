@@ -74,17 +74,13 @@ impl<F: NorFlash> Device<F> {
         self.start + block % self.blocks * Self::BLOCK + position
     }
 
-    pub(crate) async fn read(
-        &mut self,
-        from: u32,
-        bytes: &mut [u8],
-    ) -> Result<(), Error<F::Error>> {
+    pub(crate) async fn read(&mut self, from: u32, bytes: &mut [u8]) -> Result<(), F::Error> {
         for (address, byte) in (from..).zip(bytes) {
             let wanted = address - address % CHUNK;
             let (held, chunk) = &mut self.cached[(address / CHUNK % 2) as usize];
             if *held != wanted {
                 *held = NOWHERE;
-                self.flash.read(wanted, &mut chunk.0).await.map_err(Error::Flash)?;
+                self.flash.read(wanted, &mut chunk.0).await?;
                 *held = wanted;
             }
             *byte = chunk.0[(address % CHUNK) as usize];
@@ -93,7 +89,7 @@ impl<F: NorFlash> Device<F> {
     }
 
     /// Writes `parts` one after another, and pads them to a whole unit.
-    pub(crate) async fn write(&mut self, to: u32, parts: &[&[u8]]) -> Result<(), Error<F::Error>> {
+    pub(crate) async fn write(&mut self, to: u32, parts: &[&[u8]]) -> Result<(), F::Error> {
         self.forget();
         let mut bytes = parts.iter().copied().flatten();
         let mut address = to;
@@ -108,15 +104,15 @@ impl<F: NorFlash> Device<F> {
                 return Ok(());
             }
             let units = &chunk.0[..Self::padded(len) as usize];
-            self.flash.write(address, units).await.map_err(Error::Flash)?;
+            self.flash.write(address, units).await?;
             address += CHUNK;
         }
     }
 
-    pub(crate) async fn erase(&mut self, block: u32) -> Result<(), Error<F::Error>> {
+    pub(crate) async fn erase(&mut self, block: u32) -> Result<(), F::Error> {
         self.forget();
         let from = self.address(block, 0);
-        self.flash.erase(from, from + Self::BLOCK).await.map_err(Error::Flash)
+        self.flash.erase(from, from + Self::BLOCK).await
     }
 
     fn forget(&mut self) {

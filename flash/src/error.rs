@@ -58,6 +58,12 @@ pub enum Error<E> {
     LaterVersion,
 }
 
+impl<E> From<E> for Error<E> {
+    fn from(error: E) -> Self {
+        Self::Flash(error)
+    }
+}
+
 /// Why a [`Server`](crate::Server) could not be made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]

@@ -20,7 +20,7 @@
 //!
 //! log.acknowledge(offset + 1).await?;
 //! assert!(log.offsets().is_empty());
-//! # Ok::<(), penstock_flash::Error<_>>(()) }).unwrap();
+//! # Ok::<(), penstock_flash::Error<penstock_simulator::PowerCut>>(()) }).unwrap();
 //! ```
 //!
 //! A [`Server`] lets a node of [`penstock_core`] answer fetches from the log, so that

@@ -13,7 +13,7 @@ use embedded_storage_async::nor_flash::NorFlash;
 use crate::config::Config;
 use crate::device::Device;
 use crate::error::Error;
-use crate::ring::{Bounds, Located, Ring, mount};
+use crate::ring::{Bounds, Located, Ring, find_state};
 
 /// One record of a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +55,10 @@ impl<F: NorFlash> FlashLog<F> {
         if config.identity == 0 {
             return Err(Error::NoIdentity);
         }
-        let (ring, cut_bytes) = mount(Device::new(flash, range)?, config).await?;
+        let mut device = Device::new(flash, range)?;
+        let (state, cut_bytes) = find_state(&mut device, &config).await?;
+        let mut ring = Ring::new(device, config, state);
+        ring.recover().await?;
         Ok(Self {
             bounds: CriticalSectionMutex::new(Cell::new(ring.bounds())),
             ring: Mutex::new(ring),

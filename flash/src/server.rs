@@ -172,7 +172,10 @@ async fn answer<F: NorFlash, const N: usize>(
             if position.log != identity || position.epoch > epoch {
                 return Err(LogError::OtherLog);
             }
-            let cut = ring.unchanged_since(position.epoch).await.map_err(explain)?;
+            let cut = ring
+                .unchanged_since(position.epoch)
+                .await
+                .map_err(|it| explain(Error::Flash(it)))?;
             if position.offset > cut {
                 return Err(LogError::Truncated { offset: cut });
             }

@@ -1,8 +1,7 @@
 //! CRC-32C and the old formats' CRC-32: with the processor's help on a host, and in 1 KiB of
 //! tables each elsewhere.
 
-pub use engine::Checksum;
-pub(crate) use engine::crc32c;
+pub(crate) use engine::{Checksum, crc32c};
 
 /// The CRC-32C that a host stores with data in flight.
 pub fn in_flight_checksum(bytes: &[u8]) -> u32 {
@@ -13,13 +12,10 @@ pub fn in_flight_checksum(bytes: &[u8]) -> u32 {
 mod engine {
     use crc_fast::{CrcAlgorithm, Digest};
 
-    /// A CRC that is worked out in pieces.
-    #[expect(missing_debug_implementations, reason = "it is hidden")]
-    pub struct Checksum(Digest);
+    pub(crate) struct Checksum(Digest);
 
     impl Checksum {
-        /// The CRC of batches of this format. For 2, that is CRC-32C.
-        pub fn for_magic(magic: u8) -> Self {
+        pub(crate) fn for_magic(magic: u8) -> Self {
             let legacy = magic < 2;
             Self(Digest::new(if legacy {
                 CrcAlgorithm::Crc32IsoHdlc
@@ -28,13 +24,11 @@ mod engine {
             }))
         }
 
-        /// Adds bytes.
-        pub fn update(&mut self, bytes: &[u8]) {
+        pub(crate) fn update(&mut self, bytes: &[u8]) {
             self.0.update(bytes);
         }
 
-        /// The CRC of all that was added.
-        pub fn finish(self) -> u32 {
+        pub(crate) fn finish(self) -> u32 {
             self.0.finalize() as u32
         }
     }
@@ -51,23 +45,18 @@ mod engine {
     static CRC_32: Crc<u32> = Crc::<u32>::new(&CRC_32_ISO_HDLC);
     static CRC_32C: Crc<u32> = Crc::<u32>::new(&CRC_32_ISCSI);
 
-    /// A CRC that is worked out in pieces.
-    #[expect(missing_debug_implementations, reason = "it is hidden")]
-    pub struct Checksum(Digest<'static, u32>);
+    pub(crate) struct Checksum(Digest<'static, u32>);
 
     impl Checksum {
-        /// The CRC of batches of this format. For 2, that is CRC-32C.
-        pub fn for_magic(magic: u8) -> Self {
+        pub(crate) fn for_magic(magic: u8) -> Self {
             Self(if magic < 2 { &CRC_32 } else { &CRC_32C }.digest())
         }
 
-        /// Adds bytes.
-        pub fn update(&mut self, bytes: &[u8]) {
+        pub(crate) fn update(&mut self, bytes: &[u8]) {
             self.0.update(bytes);
         }
 
-        /// The CRC of all that was added.
-        pub fn finish(self) -> u32 {
+        pub(crate) fn finish(self) -> u32 {
             self.0.finalize()
         }
     }

@@ -30,9 +30,9 @@ mod varint;
 mod view;
 
 pub use builder::{BatchBuilder, NewRecord};
-pub(crate) use checksum::crc32c;
 #[doc(hidden)]
-pub use checksum::{Checksum, in_flight_checksum};
+pub use checksum::in_flight_checksum;
+pub(crate) use checksum::{Checksum, crc32c};
 pub use codec::{Codecs, NoCodecs};
 pub use compression::Compression;
 pub use error::BatchError;

@@ -46,9 +46,6 @@ const SEVERAL_CONNECTIONS: u64 = 1;
 /// The feature bit by which a node says that it knows the fetches and causes of batch edges.
 const BATCH_EDGES: u64 = 2;
 
-/// The feature bit of a hello whose sender has dialled. [`IS_ANSWER`] marks the other kind.
-const IS_DIAL: u64 = 4;
-
 const fn max(a: usize, b: usize) -> usize {
     if a > b { a } else { b }
 }
@@ -72,12 +69,14 @@ pub(super) struct Hello<'a> {
 }
 
 /// A serial line has no connections, so only the hello itself can show which end has sent it.
+/// Each kind's number is its feature bit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub(super) enum HelloKind {
     /// Version 0.1 does not say.
-    Unstated,
-    Dial,
-    Answer,
+    Unstated = 0,
+    Dial = 4,
+    Answer = IS_ANSWER,
 }
 
 impl Hello<'_> {
@@ -211,12 +210,7 @@ fn name(bytes: &[u8], len_max: usize) -> Option<&str> {
 }
 
 pub(super) fn encode_hello(hello: &Hello<'_>, head: &mut Head) {
-    let kind = match hello.kind {
-        HelloKind::Unstated => 0,
-        HelloKind::Dial => IS_DIAL,
-        HelloKind::Answer => IS_ANSWER.into(),
-    };
-    let features = kind
+    let features = hello.kind as u64
         | hello.threads.map_or(0, |_| SEVERAL_CONNECTIONS)
         | if hello.knows_batch_edges { BATCH_EDGES } else { 0 };
     let greeting = Greeting {
@@ -257,8 +251,8 @@ fn decode_hello(body: &[u8]) -> Option<Hello<'_>> {
             .filter(|_| greeting.features.get() & SEVERAL_CONNECTIONS != 0),
         knows_batch_edges: KNOWS_BATCH_EDGES && greeting.features.get() & BATCH_EDGES != 0,
         kind: match greeting.features.get() {
-            features if features & u64::from(IS_ANSWER) != 0 => HelloKind::Answer,
-            features if features & IS_DIAL != 0 => HelloKind::Dial,
+            features if features & HelloKind::Answer as u64 != 0 => HelloKind::Answer,
+            features if features & HelloKind::Dial as u64 != 0 => HelloKind::Dial,
             _ => HelloKind::Unstated,
         },
     })

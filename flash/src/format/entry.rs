@@ -1,11 +1,12 @@
 //! The entries of a block: records, and notes of the log's first offset.
 //!
 //! An entry begins with a 32-bit *tag*, whose low four bits give its kind, and ends with a *seal*.
-//! The seal is a CRC, XORed with the number of records that come before the entry in its block.
+//! The seal is a CRC that is mixed with the count of records before the entry in its block.
 //! So a reader that has skipped some damage learns its offset again, and that costs no bytes.
 
-use penstock_core::batch::Checksum;
+use crc::{Digest, NoTable};
 
+use super::CRC_32C;
 use super::header::Header;
 
 pub(crate) const TAG_SIZE: u32 = 4;
@@ -23,6 +24,14 @@ const START: u32 = 14;
 
 /// The bits of a tag above its kind.
 const NUMBER_MAX: u32 = u32::MAX >> 4;
+
+/// A count is multiplied by this odd number, or one wrong bit in a seal would give a count that is
+/// nearly right. The second number undoes that.
+const SPREAD: u32 = 0x9E37_79B1;
+const GATHER: u32 = 0x0E8B_2F51;
+const _: () = assert!(SPREAD.wrapping_mul(GATHER) == 1);
+
+type Checksum = Digest<'static, u32, NoTable>;
 
 /// What a tag says.
 #[derive(Clone, Copy)]
@@ -60,7 +69,7 @@ impl Tag {
             Self::Short { len, delay } => delay << 4 | len,
             // The length has a check of its own, so that a damaged record can be stepped over.
             Self::Long { len } => {
-                checksum_from(header, position, len).finish() << 16 | len << 4 | LONG
+                checksum_from(header, position, len).finalize() << 16 | len << 4 | LONG
             }
             Self::Start { kept } => kept << 4 | START,
         }
@@ -87,9 +96,18 @@ impl Tag {
 /// Begins the CRC of an entry whose tag is `word`. It also covers where the entry is, so that
 /// neither a value that looks like an entry nor the remains of an earlier lap can pass for one.
 pub(crate) fn checksum_from(header: &Header, position: u32, word: u32) -> Checksum {
-    let mut checksum = Checksum::for_magic(2);
+    let mut checksum = CRC_32C.digest();
     for number in [header.identity as u32, header.block, position, word] {
         checksum.update(&number.to_le_bytes());
     }
     checksum
+}
+
+pub(crate) fn seal(count: u32, checksum: Checksum) -> u32 {
+    checksum.finalize() ^ count.wrapping_mul(SPREAD)
+}
+
+/// If the entry is damaged, this is as good as random.
+pub(crate) fn count_in(seal: u32, checksum: Checksum) -> u32 {
+    (checksum.finalize() ^ seal).wrapping_mul(GATHER)
 }

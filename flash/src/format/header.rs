@@ -5,12 +5,11 @@
 use core::ops::Range;
 
 use embedded_storage_async::nor_flash::NorFlash;
-use penstock_core::batch::Checksum;
 use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
+use super::CRC_32C;
 use crate::device::{BLANK, Device};
-use crate::error::Error;
 
 const MAGIC: [u8; 3] = *b"PSF";
 const VERSION: u8 = 1;
@@ -51,15 +50,20 @@ struct Stored {
 
 impl Stored {
     fn checksum(&self) -> u32 {
-        let mut checksum = Checksum::for_magic(2);
-        checksum.update(&self.as_bytes()[..size_of::<Self>() - size_of::<U32>()]);
-        checksum.finish()
+        CRC_32C.checksum(&self.as_bytes()[..size_of::<Self>() - size_of::<U32>()])
     }
+}
+
+/// Why a sound header is not one of a log that can be mounted here.
+pub(crate) enum Foreign {
+    LaterVersion,
+    OtherRange,
 }
 
 /// What the two places for a block's header hold.
 pub(crate) struct Found {
     pub(crate) header: Option<Header>,
+    pub(crate) foreign: Option<Foreign>,
     /// Whether either holds something that is neither a header nor blank.
     pub(crate) has_garbage: bool,
 }
@@ -72,10 +76,8 @@ pub(crate) const fn body<F: NorFlash>() -> Range<u32> {
 
 /// With any other sizes, the same bytes would be read as other blocks and entries.
 fn geometry<F: NorFlash>(device: &Device<F>) -> u32 {
-    let mut checksum = Checksum::for_magic(2);
-    checksum
-        .update([Device::<F>::UNIT, Device::<F>::BLOCK, device.blocks()].map(U32::new).as_bytes());
-    checksum.finish()
+    CRC_32C
+        .checksum([Device::<F>::UNIT, Device::<F>::BLOCK, device.blocks()].map(U32::new).as_bytes())
 }
 
 impl Header {
@@ -83,13 +85,16 @@ impl Header {
     pub(crate) async fn read<F: NorFlash>(
         device: &mut Device<F>,
         block: u32,
-    ) -> Result<Found, Error<F::Error>> {
-        let mut found = Found { header: None, has_garbage: false };
+    ) -> Result<Found, F::Error> {
+        let mut found = Found { header: None, foreign: None, has_garbage: false };
         for position in [0, body::<F>().end] {
             let mut stored = Stored::new_zeroed();
             device.read(device.address(block, position), stored.as_mut_bytes()).await?;
             if stored.magic == MAGIC && stored.crc.get() == stored.checksum() {
-                found.header = Some(Self::decode(&stored, device, block)?);
+                match Self::decode(&stored, device, block) {
+                    Ok(header) => found.header = Some(header),
+                    Err(foreign) => found.foreign = Some(foreign),
+                }
             } else {
                 found.has_garbage |= stored.as_bytes().iter().any(|&byte| byte != BLANK);
             }
@@ -98,10 +103,7 @@ impl Header {
     }
 
     /// Erases the block, and writes both of its headers.
-    pub(crate) async fn write<F: NorFlash>(
-        &self,
-        device: &mut Device<F>,
-    ) -> Result<(), Error<F::Error>> {
+    pub(crate) async fn write<F: NorFlash>(&self, device: &mut Device<F>) -> Result<(), F::Error> {
         let mut stored = Stored {
             magic: MAGIC,
             version: VERSION,
@@ -126,12 +128,12 @@ impl Header {
         stored: &Stored,
         device: &Device<F>,
         place: u32,
-    ) -> Result<Self, Error<F::Error>> {
+    ) -> Result<Self, Foreign> {
         let block = stored.block.get();
         let base = stored.base.get();
         let epoch = stored.epoch.get();
         if stored.version != VERSION {
-            return Err(Error::LaterVersion);
+            return Err(Foreign::LaterVersion);
         }
         let belongs_here = stored.geometry.get() == geometry(device)
             && device.address(block, 0) == device.address(place, 0)
@@ -139,7 +141,7 @@ impl Header {
             && epoch < COUNT_MAX
             && base < OFFSET_MAX;
         if !belongs_here {
-            return Err(Error::OtherRange);
+            return Err(Foreign::OtherRange);
         }
         Ok(Self {
             block,

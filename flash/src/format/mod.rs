@@ -7,3 +7,8 @@
 pub(crate) mod entry;
 pub(crate) mod header;
 pub(crate) mod scanner;
+
+use crc::{CRC_32_ISCSI, Crc, NoTable};
+
+/// Without a table, this is fast enough for a flash, and a KiB smaller.
+static CRC_32C: Crc<u32, NoTable> = Crc::<u32, NoTable>::new(&CRC_32_ISCSI);

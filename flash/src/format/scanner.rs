@@ -2,10 +2,9 @@
 
 use embedded_storage_async::nor_flash::NorFlash;
 
-use super::entry::{SEAL_SIZE, SIZE_MIN, TAG_SIZE, Tag, checksum_from};
+use super::entry::{SEAL_SIZE, SIZE_MIN, TAG_SIZE, Tag, checksum_from, count_in};
 use super::header::{Header, body};
 use crate::device::{BLANK, CHUNK, Device};
-use crate::error::Error;
 
 pub(crate) enum Entry {
     Record {
@@ -51,7 +50,7 @@ impl Scanner {
         &mut self,
         device: &mut Device<F>,
         value: &mut [u8],
-    ) -> Result<Option<Entry>, Error<F::Error>> {
+    ) -> Result<Option<Entry>, F::Error> {
         let end = body::<F>().end;
         let mut position = self.position;
         self.unreadable = 0;
@@ -93,7 +92,7 @@ impl Scanner {
         position: u32,
         tag: Tag,
         value: &mut [u8],
-    ) -> Result<(i64, u32), Error<F::Error>> {
+    ) -> Result<(i64, u32), F::Error> {
         let mut checksum =
             checksum_from(&self.header, position, tag.encode(&self.header, position));
         let address = device.address(self.header.block, position + TAG_SIZE);
@@ -110,7 +109,7 @@ impl Scanner {
         }
         let mut seal = [0; SEAL_SIZE as usize];
         device.read(address + checked, &mut seal).await?;
-        Ok((i64::from_le_bytes(time), u32::from_le_bytes(seal) ^ checksum.finish()))
+        Ok((i64::from_le_bytes(time), count_in(u32::from_le_bytes(seal), checksum)))
     }
 
     fn accept(&mut self, tag: Tag, long_time: i64) -> Entry {

@@ -9,6 +9,6 @@ mod mount;
 mod reader;
 mod writer;
 
-pub(crate) use mount::mount;
+pub(crate) use mount::find_state;
 pub(crate) use reader::Located;
 pub(crate) use writer::{Bounds, Ring};

@@ -5,29 +5,29 @@
 
 use embedded_storage_async::nor_flash::NorFlash;
 
-use super::writer::{Ring, State, Tail};
+use super::writer::{State, Tail};
 use crate::config::Config;
 use crate::device::Device;
 use crate::error::Error;
-use crate::format::header::{Header, body};
+use crate::format::header::{Foreign, Header, body};
 use crate::format::scanner::{Entry, Scanner};
 
-/// Returns the log, and how many bytes at its end could not be read.
-pub(crate) async fn mount<F: NorFlash>(
-    mut device: Device<F>,
-    config: Config,
-) -> Result<(Ring<F>, u32), Error<F::Error>> {
-    let Some(head) = newest_header(&mut device).await? else {
+/// Returns the state of the log, and how many bytes at its end could not be read.
+pub(crate) async fn find_state<F: NorFlash>(
+    device: &mut Device<F>,
+    config: &Config,
+) -> Result<(State, u32), Error<F::Error>> {
+    let Some(head) = newest_header(device).await? else {
         // Nothing is written before the first record, whose time the first block should have.
         let block = device.blocks() - 1;
         let head =
             Header { block, epoch: 0, identity: config.identity, base: 0, start: 0, time: 0 };
-        return Ok((Ring::new(device, config, State::after(head)), 0));
+        return Ok((State::after(head), 0));
     };
 
     let mut state = State::after(head);
     let mut scanner = Scanner::new::<F>(head);
-    while let Some(entry) = scanner.next(&mut device, &mut []).await? {
+    while let Some(entry) = scanner.next(device, &mut []).await? {
         match entry {
             Entry::Record { time, .. } => state.last_time = time,
             Entry::Start(start) => state.start = state.start.max(start),
@@ -38,7 +38,7 @@ pub(crate) async fn mount<F: NorFlash>(
     let unreadable = scanner.unreadable();
 
     // A header that is half written may have failed its check above, and pass it now.
-    let next = Header::read(&mut device, head.block + 1).await?;
+    let next = Header::read(device, head.block + 1).await?;
     state.tail = if next.has_garbage || next.header.is_some_and(|it| it.block > head.block) {
         // A newer block was being begun, or has lost both headers. Were it to read as sound later,
         // it would hide whatever is added to this one. It may have raised the epoch itself.
@@ -53,9 +53,7 @@ pub(crate) async fn mount<F: NorFlash>(
     } else {
         Tail::Resumed(scanner.position())
     };
-    let mut ring = Ring::new(device, config, state);
-    ring.recover().await?;
-    Ok((ring, unreadable))
+    Ok((state, unreadable))
 }
 
 async fn newest_header<F: NorFlash>(
@@ -63,7 +61,13 @@ async fn newest_header<F: NorFlash>(
 ) -> Result<Option<Header>, Error<F::Error>> {
     let mut newest: Option<Header> = None;
     for place in 0..device.blocks() {
-        if let Some(header) = Header::read(device, place).await?.header
+        let found = Header::read(device, place).await?;
+        match found.foreign {
+            Some(Foreign::LaterVersion) => return Err(Error::LaterVersion),
+            Some(Foreign::OtherRange) => return Err(Error::OtherRange),
+            None => {}
+        }
+        if let Some(header) = found.header
             && newest.is_none_or(|newest| newest.block < header.block)
         {
             newest = Some(header);

@@ -2,7 +2,7 @@
 
 use embedded_storage_async::nor_flash::NorFlash;
 
-use super::blocks::{header_of, lap};
+use super::blocks::{is_current, older};
 use crate::device::Device;
 use crate::error::Error;
 use crate::format::header::Header;
@@ -66,12 +66,18 @@ async fn find_block<F: NorFlash>(
     head: &Header,
     offset: u64,
 ) -> Result<(Scanner, u64), Error<F::Error>> {
-    let mut limit = u64::MAX;
-    for block in lap(device, head).rev() {
-        match header_of(device, head, block).await? {
-            Some(header) if header.base <= offset => return Ok((Scanner::new::<F>(header), limit)),
-            Some(header) => limit = limit.min(header.base),
-            None => {}
+    if head.base <= offset {
+        return Ok((Scanner::new::<F>(*head), u64::MAX));
+    }
+    let mut limit = head.base;
+    for block in older(device, head).rev() {
+        if let Some(header) = &Header::read(device, block).await?.header
+            && is_current(header, block, head)
+        {
+            if header.base <= offset {
+                return Ok((Scanner::new::<F>(*header), limit));
+            }
+            limit = limit.min(header.base);
         }
     }
     Err(Error::Damaged { next: limit })

@@ -5,12 +5,12 @@
 
 use embedded_storage_async::nor_flash::NorFlash;
 
-use super::blocks::{first_from, lap};
+use super::blocks::first_base;
 use super::reader::{Located, Reader};
 use crate::config::{Config, WhenFull};
 use crate::device::{CHUNK, Device};
 use crate::error::Error;
-use crate::format::entry::{SIZE_MIN, TAG_SIZE, TIME_SIZE, Tag, VALUE_MAX, checksum_from};
+use crate::format::entry::{SIZE_MIN, TAG_SIZE, TIME_SIZE, Tag, VALUE_MAX, checksum_from, seal};
 use crate::format::header::{Header, body};
 
 /// Whether the head takes more entries, and where.
@@ -29,7 +29,7 @@ pub(super) enum Tail {
     Unfinished,
 }
 
-pub(super) struct State {
+pub(crate) struct State {
     pub(super) head: Header,
     pub(super) tail: Tail,
     pub(super) start: u64,
@@ -82,7 +82,7 @@ impl<F: NorFlash> Ring<F> {
     /// without a trace, and then the zeroes that show a later mount that it has been passed.
     const GUARD: u32 = CHUNK + Device::<F>::padded(TAG_SIZE);
 
-    pub(super) fn new(device: Device<F>, config: Config, state: State) -> Self {
+    pub(crate) fn new(device: Device<F>, config: Config, state: State) -> Self {
         Self {
             device,
             when_full: config.when_full,
@@ -103,7 +103,7 @@ impl<F: NorFlash> Ring<F> {
 
     /// Settles what a power cut has left in doubt. If no block is free for that, then the head holds
     /// no record, and the next acknowledgement that frees one does it.
-    pub(super) async fn recover(&mut self) -> Result<(), Error<F::Error>> {
+    pub(crate) async fn recover(&mut self) -> Result<(), Error<F::Error>> {
         self.spare_from = self.end_of_oldest(1).await?;
         let is_in_doubt = match self.state.tail {
             Tail::Unfinished => true,
@@ -162,14 +162,12 @@ impl<F: NorFlash> Ring<F> {
     }
 
     /// Records below this offset are those that they were in `epoch`.
-    pub(crate) async fn unchanged_since(&mut self, epoch: u32) -> Result<u64, Error<F::Error>> {
+    pub(crate) async fn unchanged_since(&mut self, epoch: u32) -> Result<u64, F::Error> {
         let State { ref head, tail, end, .. } = self.state;
         if epoch >= head.epoch {
             return Ok(if let Tail::Cut { .. } = tail { end } else { u64::MAX });
         }
-        let oldest = *lap(&self.device, head).start();
-        let later = first_from(&mut self.device, head, oldest, epoch + 1).await?;
-        Ok(later.map_or(end, |header| header.base))
+        first_base(&mut self.device, head, 0, epoch + 1).await
     }
 
     fn check_may_drop(&self) -> Result<(), Error<F::Error>> {
@@ -190,11 +188,11 @@ impl<F: NorFlash> Ring<F> {
     }
 
     /// The offset after the records of that many of the oldest blocks.
-    async fn end_of_oldest(&mut self, blocks: u32) -> Result<u64, Error<F::Error>> {
-        let State { ref head, end, .. } = self.state;
-        let block = lap(&self.device, head).start() + blocks;
-        let next = first_from(&mut self.device, head, block, 0).await?;
-        Ok(next.map_or(end, |header| header.base.min(end)))
+    async fn end_of_oldest(&mut self, blocks: u32) -> Result<u64, F::Error> {
+        if blocks == self.device.blocks() {
+            return Ok(self.state.end);
+        }
+        first_base(&mut self.device, &self.state.head, blocks, 0).await
     }
 
     async fn write_start(&mut self, start: u64) -> Result<(), Error<F::Error>> {
@@ -211,7 +209,7 @@ impl<F: NorFlash> Ring<F> {
         Ok(())
     }
 
-    async fn begin_block(&mut self, start: u64, time: i64) -> Result<(), Error<F::Error>> {
+    async fn begin_block(&mut self, start: u64, time: i64) -> Result<(), F::Error> {
         let mut header = Header { base: self.state.end, start, time, ..self.state.head };
         let mut spare_from = self.spare_from;
         if !matches!(self.state.tail, Tail::Unfinished) {
@@ -230,12 +228,7 @@ impl<F: NorFlash> Ring<F> {
     }
 
     /// The head must have room.
-    async fn write_entry(
-        &mut self,
-        tag: Tag,
-        time: i64,
-        value: &[u8],
-    ) -> Result<(), Error<F::Error>> {
+    async fn write_entry(&mut self, tag: Tag, time: i64, value: &[u8]) -> Result<(), F::Error> {
         let block = self.state.head.block;
         let position = match core::mem::replace(&mut self.state.tail, Tail::Closed) {
             Tail::Open(position) => position,
@@ -245,7 +238,7 @@ impl<F: NorFlash> Ring<F> {
                 self.device.write(address, &[zeroes]).await?;
                 position + Self::GUARD
             }
-            _ => return Err(Error::Full),
+            _ => unreachable!(),
         };
         let head = &self.state.head;
         let word = tag.encode(head, position);
@@ -254,7 +247,7 @@ impl<F: NorFlash> Ring<F> {
             let mut checksum = checksum_from(head, position, word);
             checksum.update(time);
             checksum.update(value);
-            checksum.finish() ^ (self.state.end - head.base) as u32
+            seal((self.state.end - head.base) as u32, checksum)
         };
         let parts = [&word.to_le_bytes(), time, value, &seal.to_le_bytes()];
         self.device.write(self.device.address(block, position), &parts).await?;

@@ -67,6 +67,21 @@ fn damage_costs_only_the_records_that_it_touches() {
 }
 
 #[test]
+fn no_wrong_bit_gives_a_record_after_a_reset_another_offset() {
+    let flash = Flash::<4, 256>::new(2, 0);
+    for number in 0..3 {
+        append(&mount(&flash, REFUSE), small(number)).unwrap();
+    }
+    let contents = flash.contents();
+    // The second record lies behind the header, the first record, and the 36 bytes of a reset.
+    for bit in 8 * (48 + 12 + 36)..8 * (48 + 12 + 36 + 12) {
+        flash.overwrite(0, &contents);
+        flash.overwrite(bit / 8, &[contents[bit / 8] ^ 1 << (bit % 8)]);
+        assert_eq!(read_all(&mount(&flash, REFUSE)), [(0, small(0)), (2, small(2))].into());
+    }
+}
+
+#[test]
 fn a_block_that_is_lost_whole_is_reported_and_the_others_are_read() {
     let flash = Flash::<4, 256>::new(8, 0);
     let log = mount(&flash, REFUSE);

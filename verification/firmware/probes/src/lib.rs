@@ -2,6 +2,8 @@
 
 #![no_std]
 
+pub mod flash;
+
 use core::ffi::CStr;
 
 use cortex_m as _;

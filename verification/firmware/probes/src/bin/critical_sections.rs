@@ -7,17 +7,21 @@
 #![no_main]
 
 use core::cell::{Cell, RefCell};
+use core::pin::pin;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use core::task::{Context, Poll, Waker};
 use core::time::Duration;
 
 use cortex_m::peripheral::SYST;
 use cortex_m::peripheral::syst::SystClkSource;
+use embassy_futures::block_on;
 use heapless::{Deque, Vec};
 use penstock_core::batch::{BatchBuilder, NewRecord, NoCodecs};
 use penstock_core::log::{FetchRequest, Log, LogConfig, RamFile, RamStorage, Start};
 use penstock_core::transport::{ByteStream, SerialTransport, TransportError};
 use penstock_core::*;
+use penstock_flash::{Blocking, FetchBuffer, FlashLog, Server, WhenFull};
+use probes::flash::RamFlash;
 use probes::ok;
 
 const CHANNELS_MAX: usize = 32;
@@ -184,12 +188,15 @@ impl Edge<'_> {
 
 #[inline(never)]
 fn start_node(memory: &'static mut [u8]) -> (Exchange, Driver) {
-    ok!(start(Region::new(memory), &Config::new(LIMITS)))
+    let mut config = Config::new(LIMITS);
+    config.name = "node";
+    ok!(start(Region::new(memory), &config))
 }
 
 #[cortex_m_rt::entry]
 fn main() -> ! {
     static mut MEMORY: [[u8; LIMITS.bytes()]; 2] = [[0; LIMITS.bytes()]; 2];
+    static mut FLASH: [u8; 4096] = [0; 4096];
 
     let Some(mut peripherals) = cortex_m::Peripherals::take() else { probes::exit(false) };
     peripherals.SYST.set_clock_source(SystClkSource::Core);
@@ -253,6 +260,34 @@ fn main() -> ! {
         probes::exit(false)
     }
     report(c"fetching ");
+
+    let config = penstock_flash::Config::new(1, WhenFull::DropOldest);
+    let flash = Blocking(RamFlash::new(FLASH));
+    let flash_log = ok!(block_on(FlashLog::mount(flash, 0..4096, config)));
+    for _ in 0..1000 {
+        ok!(block_on(flash_log.append(0, b"21.5")));
+    }
+    ok!(block_on(flash_log.acknowledge(900)));
+    ok!(block_on(flash_log.read(950, &mut [0; 4])));
+    report(c"a log on flash ");
+
+    static BUFFER: FetchBuffer<384> = FetchBuffer::new();
+    let server = ok!(Server::new(&flash_log, &producer, &BUFFER));
+    let mut serving = pin!(server.run());
+    drop(batches);
+    let fetch = ok!(consumer.fetch(remote.url, "node-0", &request, GateOptions::new()));
+    let mut batches = FetchedBatches::new(fetch, [0; 600]);
+    while batches.position().is_none_or(|position| position.offset <= 900) {
+        let cx = &mut Context::from_waker(Waker::noop());
+        let Poll::Pending = serving.as_mut().poll(cx);
+        for (driver, serial) in nodes.borrow_mut().iter_mut() {
+            driver.poll_serving(cx, now.get(), &mut [serial], &mut &server);
+        }
+        if let Poll::Ready(Ok(None) | Err(_)) = batches.poll_next(cx) {
+            probes::exit(false)
+        }
+    }
+    report(c"serving a log on flash ");
 
     let _open = remote.open(Route::rebalance(CHANNELS_MAX));
     nodes.borrow_mut()[0].0.close();

@@ -59,7 +59,8 @@ pub(super) fn run(args: Args) -> Result<()> {
     Collector::check_name(&args.name)?;
     let log = open(&args.directory, args.keep)?;
     let extent = log.extent()?;
-    let (start, end) = (extent.start_offset(), extent.end_offset());
+    let start = extent.start_offset();
+    let end = extent.end_offset();
     if start == end && !args.follow {
         report::note("there is nothing to forward");
         return Ok(());
@@ -80,7 +81,8 @@ pub(super) fn run(args: Args) -> Result<()> {
         return forwarder.follow();
     }
     forwarder.forward_until(end)?;
-    let fate = if forwarder.deleted == forwarder.log.acknowledged() { "deleted" } else { "kept" };
+    let is_deleted = forwarder.deleted.is_some_and(|position| position.offset >= end);
+    let fate = if is_deleted { "deleted" } else { "kept" };
     report::note(&format!("the gateway has offsets {start} to {}, which are {fate} here", end - 1));
     Ok(())
 }

@@ -7,7 +7,7 @@ use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::messages::create_topics_request::CreatableTopicConfig;
 use penstock::Node;
 use penstock::batch::NewRecord;
-use penstock::log::{Durability, Log, LogError, ReadOnlyLog, ReadOptions};
+use penstock::log::{Collector, Durability, Log, LogError, ReadOnlyLog, ReadOptions};
 use penstock_kafka::Endpoint;
 
 use crate::support::*;
@@ -40,6 +40,29 @@ fn no_name_reaches_outside_the_root_or_the_offsets() {
     assert_eq!((count("victim-0"), count("root")), (0, 1));
     assert_eq!(client.partitions(&long[1..]), Ok(1));
     assert_eq!(client.delete(&long[1..]), 0);
+}
+
+#[test]
+fn a_topic_that_was_only_read_becomes_a_collected_copy_which_is_neither_written_nor_deleted() {
+    let server = Server::with(|settings| settings.beside_collector());
+    let (mut client, mut waiting) = (server.client_of_t(), server.client());
+    assert_eq!(client.fetch("t", 0), Ok(vec![]));
+    waiting.send(11, &fetch("t", 0, 500_000));
+
+    let directory = tempfile::tempdir().unwrap();
+    let log = Log::builder(Durability::EachAppend).open(&directory).unwrap();
+    log.append(&[NewRecord::new(b"21.5")]).unwrap();
+    let gateway = Node::builder().listen("tcp://127.0.0.1:0").start().unwrap();
+    let collector = Collector::builder(&server.root).start(&gateway).unwrap();
+    let device = Node::builder().advertise("t").keep_connected(gateway.url()).start().unwrap();
+    device.serve_log("t-0", &log);
+    assert_eq!(values(&waiting.receive(11)), Ok(vec![b"21.5".to_vec()]));
+
+    // The copy's lock is free now, so only its mark guards it.
+    collector.close();
+    assert_eq!((client.produce("t", batch(b"x", None)), client.delete("t")), (Err(29), 29));
+    assert_eq!((client.partitions("u"), client.fetch("u", 0)), (Ok(1), Ok(vec![])));
+    assert_eq!(client.produce("u", batch(b"x", None)), Ok(0));
 }
 
 #[test]

@@ -172,7 +172,7 @@ fn a_new_link_is_collected_from_while_the_old_one_is_still_open() {
     assert!(served.wait_acknowledged(2, PATIENCE).is_some());
     write(&log, 2..4);
     gateway.collect(log.path());
-    assert_eq!(gateway.numbers(), joined([0..4]));
+    assert_eq!(gateway.numbers(), Vec::from_iter(0..4));
 }
 
 #[test]
@@ -255,7 +255,7 @@ fn nothing_repeats_when_a_log_has_forgotten_its_cuts() {
     let refusal = log.plan(&FetchRequest::new(Start::Resume(collected))).unwrap_err();
     assert_eq!(refusal.log_error(), Some(LogError::Truncated { offset: 1 }));
     gateway.collect(log.path());
-    assert_eq!(gateway.numbers(), joined([0..30]));
+    assert_eq!(gateway.numbers(), Vec::from_iter(0..30));
 }
 
 #[test]
@@ -275,7 +275,7 @@ fn a_restored_backup_is_refused_for_good_until_it_has_a_new_identity() {
     gateway.restart();
     write(&gateway.log("backup"), 12..16);
     gateway.assert_ignores("d", &backup);
-    assert_eq!(gateway.numbers(), joined([0..4]));
+    assert_eq!(gateway.numbers(), Vec::from_iter(0..4));
 
     fs::remove_file(backup.join("penstock.checkpoint")).unwrap();
     gateway.log("backup").close().unwrap();
@@ -295,12 +295,12 @@ fn a_copy_that_has_lost_its_end_is_filled_again_and_a_damaged_sidecar_stops_it()
     fs::write(&segment, &bytes[..bytes.len() / 2]).unwrap();
     gateway.restart();
     gateway.collect(log.path());
-    assert_eq!(gateway.numbers(), joined([0..4]));
+    assert_eq!(gateway.numbers(), Vec::from_iter(0..4));
 
     gateway.restart();
     fs::write(gateway.path("root/d-0/penstock.copy"), []).unwrap();
     gateway.assert_ignores("d", log.path());
-    assert_eq!(gateway.numbers(), joined([0..4]));
+    assert_eq!(gateway.numbers(), Vec::from_iter(0..4));
 }
 
 #[test]

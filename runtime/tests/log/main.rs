@@ -8,5 +8,6 @@ mod codecs;
 mod collecting;
 mod kills;
 mod reading;
+mod small_device;
 mod support;
 mod writing;

@@ -55,6 +55,9 @@ class Manual(Case):
         self.assertIn(b"half a round trip", self.follow("shared-memory.md"))
         self.assertEqual(self.written("received"), [LICENCE])
 
+    def test_collecting(self) -> None:
+        self.assertEqual(self.follow("collecting.md"), b"21.5\n21.7\n")
+
     def test_kafka_clients(self) -> None:
         # kcat sends no empty line.
         self.assertEqual(lines(self.follow("kafka.md")), [it for it in lines(LICENCE) if it])

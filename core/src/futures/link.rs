@@ -97,11 +97,7 @@ async fn run<C: Connect>(
     mut turn: impl FnMut(&mut Context<'_>, Instant, &mut PipeTransport<'_>) -> Option<Instant>,
 ) -> ! {
     let pipe = Pipe::default();
-    let mut transport = PipeTransport {
-        serial: SerialTransport::new(&pipe),
-        pipe: &pipe,
-        has_connections: C::HAS_CONNECTIONS,
-    };
+    let mut transport = PipeTransport::new(&pipe, C::HAS_CONNECTIONS);
     let mut carrying = pin!(keep_carrying(&pipe, &mut stream, timer));
     let mut driving = pin!(take_turns(timer, |cx, now| turn(cx, now, &mut transport)));
     poll_fn(|cx| {
@@ -155,6 +151,14 @@ struct PipeTransport<'a> {
     serial: SerialTransport<&'a Pipe>,
     pipe: &'a Pipe,
     has_connections: bool,
+}
+
+impl<'a> PipeTransport<'a> {
+    /// Inlined, this would leave a copy of the transport on the stack below every turn.
+    #[inline(never)]
+    fn new(pipe: &'a Pipe, has_connections: bool) -> Self {
+        Self { serial: SerialTransport::new(pipe), pipe, has_connections }
+    }
 }
 
 impl Transport for PipeTransport<'_> {

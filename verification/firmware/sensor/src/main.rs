@@ -76,6 +76,8 @@ async fn serve(log: &'static Log, uart: board::Uart) {
     join(server.run(), driver.run_link_serving(&Embassy, uart, &mut &server)).await;
 }
 
+/// If this were inlined, its locals would stay on the stack below every turn of the driver.
+#[inline(never)]
 fn start_node() -> (Exchange, Driver) {
     static MEMORY: ConstStaticCell<[u8; LIMITS.bytes()]> = ConstStaticCell::new([0; _]);
     let mut config = Config::new(LIMITS);

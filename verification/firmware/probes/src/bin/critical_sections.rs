@@ -275,6 +275,7 @@ fn main() -> ! {
     let server = ok!(Server::new(&flash_log, &producer, &BUFFER));
     let mut serving = pin!(server.run());
     drop(batches);
+    remote.settle();
     let fetch = ok!(consumer.fetch(remote.url, "node-0", &request, GateOptions::new()));
     let mut batches = FetchedBatches::new(fetch, [0; 600]);
     while batches.position().is_none_or(|position| position.offset <= 900) {

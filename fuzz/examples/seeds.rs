@@ -10,6 +10,7 @@ fn main() -> io::Result<()> {
     for (target, seeds) in [
         ("batch_files", batch_files::seeds()),
         ("batches", batches::seeds()),
+        ("flash_mount", flash_mount::seeds()),
         ("kafka_requests", kafka_requests::seeds()),
         ("link_conversation", link_conversation::seeds()),
         ("link_frames", link_frames::seeds()),

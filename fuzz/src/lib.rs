@@ -2,6 +2,7 @@
 
 pub mod batch_files;
 pub mod batches;
+pub mod flash_mount;
 pub mod kafka_requests;
 pub mod link_conversation;
 pub mod link_frames;

@@ -6,6 +6,7 @@ mod consumer;
 mod credit;
 mod events;
 mod failures;
+mod futures;
 mod memory;
 mod peer;
 mod pinned;

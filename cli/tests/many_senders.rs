@@ -79,6 +79,7 @@ fn append_batch(logs: &[Log], first: usize) {
 }
 
 #[test]
+#[ignore = "it needs a hard limit of 16,384 open files"]
 fn a_gateway_collects_from_1000_senders_with_under_50_threads_and_256_mib() {
     // Each sender has a log and a node, which take about ten descriptors.
     let files = getrlimit(Resource::Nofile);

@@ -12,12 +12,14 @@ use std::task::Context;
 use std::time::Duration;
 use std::{env, thread};
 
-use embassy_futures::select::{Either4, select4};
+use embassy_futures::select::{Either3, select3};
 use embassy_net::driver::{self, Capabilities, Checksum, HardwareAddress, LinkState};
 use embassy_net::tcp::TcpSocket;
 use embassy_net::{Ipv4Address, Ipv4Cidr, StackResources, StaticConfigV4};
 use embassy_sync::waitqueue::AtomicWaker;
 use embedded_io_async::{Read, Write};
+use futures::executor::{LocalPool, LocalSpawner};
+use futures::task::LocalSpawnExt;
 use penstock_core::transport::TransportError;
 use penstock_core::{Config, Connect, Instant, Limits, Region, Timer, Token};
 use penstock_flash::{Blocking, FetchBuffer, FlashLog, Server, WhenFull};
@@ -57,18 +59,23 @@ impl Timer for Embassy {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    pollster::block_on(run(env::args().nth(1).ok_or("give a count of readings")?.parse()?))
+    let count = env::args().nth(1).ok_or("give a count of readings")?.parse()?;
+    let mut executor = LocalPool::new();
+    executor.run_until(run(count, executor.spawner()))
 }
 
-async fn run(count: u32) -> Result<(), Box<dyn Error>> {
+async fn run(count: u32, spawner: LocalSpawner) -> Result<(), Box<dyn Error>> {
     let address = Ipv4Cidr::new(Ipv4Address::new(10, 0, 0, 2), 24);
     let address = StaticConfigV4 { address, gateway: None, dns_servers: Default::default() };
     let network = embassy_net::Config::ipv4_static(address);
-    let mut resources = StackResources::<1>::new();
+    let resources = Box::leak(Box::new(StackResources::<1>::new()));
     let (stack, mut network) =
-        embassy_net::new(Ethernet::on_stdin()?, network, &mut resources, fastrand::u64(..));
+        embassy_net::new(Ethernet::on_stdin()?, network, resources, fastrand::u64(..));
+    // Each use of a socket wakes the stack, so the two would never rest if they shared a task.
+    spawner.spawn_local(async move { network.run().await })?;
     let [mut incoming, mut outgoing] = [[0; 1024]; 2];
-    let gateway = Gateway(TcpSocket::new(stack, &mut incoming, &mut outgoing));
+    let mut socket = TcpSocket::new(stack, &mut incoming, &mut outgoing);
+    socket.set_nagle_enabled(false);
 
     let config = penstock_flash::Config::new(fastrand::u64(1..), WhenFull::Refuse);
     let log = FlashLog::mount(Blocking(Flash::<4, 1024>::new(8, 0)), 0..8192, config).await?;
@@ -84,7 +91,7 @@ async fn run(count: u32) -> Result<(), Box<dyn Error>> {
     static BUFFER: FetchBuffer<1024> = FetchBuffer::new();
     let server = Server::new(&log, &node, &BUFFER)?;
     let logs = &mut &server;
-    let link = driver.run_link_serving(&Embassy, gateway, logs);
+    let link = driver.run_link_serving(&Embassy, Gateway(socket), logs);
     let measure = async {
         for number in 0..count {
             while let Err(error) = log.append(number.into(), number.to_string().as_bytes()).await {
@@ -99,7 +106,7 @@ async fn run(count: u32) -> Result<(), Box<dyn Error>> {
         }
         Ok(())
     };
-    let Either4::First(outcome) = select4(measure, server.run(), link, network.run()).await;
+    let Either3::First(outcome) = select3(measure, server.run(), link).await;
     outcome
 }
 

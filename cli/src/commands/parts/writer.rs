@@ -26,10 +26,14 @@ struct Part {
     file: Option<File>,
 }
 
+/// About as many as two nodes hold for their transports and pollers.
+const DESCRIPTORS_OF_NODES: u64 = 32;
+
 impl PartWriter {
     pub(super) fn create(directory: &Path, indices: &[usize]) -> Result<Self> {
-        // The parts of all writers together keep half of the process's descriptors.
-        let kept_open = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |limit| limit / 2);
+        // The parts of all writers together keep half of the descriptors that the nodes leave.
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let kept_open = limit.saturating_sub(DESCRIPTORS_OF_NODES) / 2;
         let create = |&index: &usize| {
             let path = directory.join(name(index));
             let file =

@@ -72,7 +72,7 @@ fn the_dialler_speaks_first_and_alone_sends_its_token() {
     );
     let answer = transmitted(&mut listener, START).unwrap();
     let answer = Frame::decode(&answer).unwrap();
-    assert_eq!(answer, Frame::Hello(Hello { token: &[], ..HELLO }));
+    assert_eq!(answer, Frame::Hello(Hello { token: &[], kind: HelloKind::Answer, ..HELLO }));
     assert_eq!(dialler.handle_frame(&answer, &SETTINGS, START), Ok(Received::Greeted));
 
     for mut link in [dialler, listener] {
@@ -149,4 +149,29 @@ fn a_link_says_goodbye_once_and_then_waits_only_for_its_peer() {
     let goodbye = Frame::decode(&head).unwrap();
     let heard = open_link().handle_frame(&goodbye, &SETTINGS, START);
     assert_eq!(heard, Ok(Received::Goodbye(Cause::NodeClosed.into())));
+}
+
+#[test]
+fn a_dial_that_crosses_this_ends_own_needs_the_token_and_is_answered() {
+    let dial = Hello { kind: HelloKind::Dial, ..HELLO };
+    let answer = Frame::Hello(Hello { kind: HelloKind::Answer, token: &[], ..HELLO });
+    let stranger = Frame::Hello(Hello { token: b"other", ..dial });
+    let refused = opened(false).handle_frame(&stranger, &SETTINGS, START);
+    assert_eq!(refused, Err(Cause::WrongToken.into()));
+
+    let mut link = opened(false);
+    transmitted(&mut link, START).unwrap();
+    assert_eq!(link.handle_frame(&Frame::Hello(dial), &SETTINGS, START), Ok(Received::Greeted));
+    assert_eq!(Frame::decode(&transmitted(&mut link, START).unwrap()), Ok(answer));
+    assert_eq!(link.handle_frame(&answer, &SETTINGS, START), Ok(Received::Nothing));
+}
+
+#[test]
+fn an_answer_to_an_earlier_link_ends_this_one_in_silence() {
+    let answer = Frame::Hello(Hello { kind: HelloKind::Answer, ..HELLO });
+    for mut link in [opened(true), open_link()] {
+        let received = link.handle_frame(&answer, &SETTINGS, START);
+        assert!(matches!(received, Ok(Received::Goodbye(it)) if it.kind == FailureKind::Unknown));
+        assert_eq!(transmitted(&mut link, START), None);
+    }
 }

@@ -87,11 +87,16 @@ impl Batches {
         } else if let Err(error) = &found {
             self.end_answer();
             // Having said what was deleted, the reader goes on with what is left.
-            if let Some(LogError::OutOfRange { start, .. }) = error.log_error()
-                && let Start::Offset(offset) | Start::Resume(Position { offset, .. }) =
-                    &mut self.request.start
-            {
-                *offset = start.max(*offset);
+            if let Some(LogError::OutOfRange { start, .. }) = error.log_error() {
+                match &mut self.request.start {
+                    Start::Offset(offset) | Start::Resume(Position { offset, .. }) => {
+                        *offset = start.max(*offset);
+                    }
+                    // A log on flash says this of damage, which may come before its first answer.
+                    other => {
+                        *other = Start::Resume(Position { offset: start, ..Position::default() })
+                    }
+                }
             }
         }
         Poll::Ready(found)

@@ -52,7 +52,7 @@ impl<const UNIT: usize> Run<UNIT> {
             let offsets = log.offsets();
             let done = match step % 11 {
                 0 => self.mount().map(|again| log = again),
-                4 if step % 3 == 0 => self.acknowledge(&log, offsets.end),
+                4 if step.is_multiple_of(3) => self.acknowledge(&log, offsets.end),
                 4 | 8 => self.acknowledge(&log, offsets.end.min(offsets.start + step % 4)),
                 _ => self.append(&log, varied(step)),
             };

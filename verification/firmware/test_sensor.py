@@ -117,8 +117,8 @@ class Sensor(Case):
 
         self.measure_stack()
         print(
-            f"sensor: {self.flash} B of flash, {self.statics} B of statics, {self.stack} B of stack;"
-            f" {len(durable)} readings, {self.line.spoilt} spoilt bytes"
+            f"sensor: {self.flash} B of flash, {self.statics} B of statics,"
+            f" {self.stack} B of stack; {len(durable)} readings, {self.line.spoilt} spoilt bytes"
         )
         self.assertLessEqual(self.flash, 64 * KIB)
         self.assertLessEqual(self.statics + self.stack + STACK_MARGIN, RAM_SIZE)

@@ -22,7 +22,8 @@ pub struct Config {
     /// What an append does when the log has no room.
     pub when_full: WhenFull,
     /// The longest value, in bytes. It is 128 by default, and is lowered to 4,095 and to what a
-    /// block can hold.
+    /// block can hold. After lowering it, keep the [`FetchBuffer`](crate::FetchBuffer) as large
+    /// until the longer records are acknowledged, or no fetch gets past them.
     pub value_max: usize,
     /// Whether the first write after each mount starts a newly erased block. It is off by default.
     ///

@@ -97,3 +97,14 @@ fn the_gateway_warns_once_of_each_thing_that_is_amiss() {
     forward("new", "--name d").success();
     assert_warns("d no longer has its offsets 2 to 3");
 }
+
+#[test]
+fn a_log_that_can_take_no_more_bytes_is_still_forwarded() {
+    let scratch = tempfile::tempdir().unwrap();
+    let here = scratch.path();
+    let (_gateway, url) = gateway(here, "");
+    run(here, "log append own", "a\n").success();
+    let forward = format!("ulimit -f 0; exec \"$0\" log forward own --to {url} --name d");
+    assert!(shell(here, &forward).success().stderr.contains("which are kept"));
+    assert_eq!(read(here, "root/d-0"), "a\n");
+}

@@ -39,15 +39,16 @@ pub(crate) async fn find_state<F: NorFlash>(
 
     // A header that is half written may have failed its check above, and pass it now.
     let next = Header::read(device, head.block + 1).await?;
-    state.tail = if next.has_garbage || next.header.is_some_and(|it| it.block > head.block) {
+    state.tail = if unreadable == 0 && scanner.position() == body::<F>().start {
+        // No block may be begun on the word of headers that might not read as sound again.
+        Tail::Unfinished
+    } else if next.has_garbage || next.header.is_some_and(|it| it.block > head.block) {
         // A newer block was being begun, or has lost both headers. Were it to read as sound later,
         // it would hide whatever is added to this one. It may have raised the epoch itself.
         Tail::Cut { epochs: 2 }
     } else if unreadable > 0 {
         // This may once have read as a record, whose offset the next one is about to get.
         Tail::Cut { epochs: 1 }
-    } else if scanner.position() == body::<F>().start {
-        Tail::Unfinished
     } else if config.new_block_on_mount {
         Tail::Closed
     } else {

@@ -218,6 +218,7 @@ impl<F: NorFlash> Ring<F> {
         }
         match self.state.tail {
             Tail::Cut { epochs } => header.epoch += epochs,
+            Tail::Unfinished => {}
             _ => self.state.tail = Tail::Closed,
         }
         self.reader.forget();

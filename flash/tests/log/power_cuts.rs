@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use crate::support::*;
 
-const BLOCKS: usize = 4;
 const BLOCK: usize = 256;
 /// The most records of this workload that one block holds.
 const RECORDS_MAX: u64 = 10;
@@ -28,6 +27,19 @@ struct Run<const UNIT: usize> {
     flash: Flash<UNIT, BLOCK>,
     config: Config,
     model: Model,
+    /// The first cut and the seed.
+    case: [usize; 2],
+}
+
+impl<const UNIT: usize> Drop for Run<UNIT> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!(
+                "with units of {UNIT} bytes, the first cut and the seed were {:?}",
+                self.case
+            );
+        }
+    }
 }
 
 impl<const UNIT: usize> Run<UNIT> {
@@ -114,16 +126,20 @@ fn cut_everywhere<const UNIT: usize>(config: Config) {
     let seeds = std::env::var("PENSTOCK_FLASH_SEEDS").map_or(1, |count| count.parse().unwrap());
     let mut first = 0;
     loop {
+        let mut was_cut = false;
         for (seed, second) in (0..seeds * 10).zip((0..10).cycle()) {
-            let flash = Flash::new(BLOCKS, (first * 1_000_000 + seed) as u64);
+            let blocks = [4, 3, 2][(first + seed) % 3];
+            let flash = Flash::new(blocks, (first * 1_000_000 + seed) as u64);
+            if seed % 4 == 3 {
+                // This range was not erased before its first use.
+                flash.overwrite(0, &vec![0; blocks * BLOCK]);
+            }
             if !config.new_block_on_mount {
                 flash.allow_zeroes_again();
             }
-            let mut run = Run::<UNIT> { flash, config, model: Model::default() };
-            if !run.boot(Some(first), STEPS) {
-                assert!(first > 30, "the run made only {first} writes and erases");
-                return;
-            }
+            let mut run =
+                Run::<UNIT> { flash, config, model: Model::default(), case: [first, seed] };
+            was_cut |= run.boot(Some(first), STEPS);
             // Recovering takes at most 6 calls, so these reach the first write after it as well.
             run.boot(Some(second), 3);
             run.boot(Some(seed % 7), 3);
@@ -134,6 +150,9 @@ fn cut_everywhere<const UNIT: usize>(config: Config) {
             run.acknowledge(&log, log.offsets().end).unwrap();
             run.append(&log, small(0)).unwrap();
             run.mount().unwrap();
+        }
+        if !was_cut {
+            return assert!(first > 30, "the run made only {first} writes and erases");
         }
         first += 1;
     }
@@ -163,4 +182,20 @@ fn with_a_new_block_on_each_mount_not_even_zeroes_are_written_twice() {
     let mut config = REFUSE;
     config.new_block_on_mount = true;
     for_each_unit(config);
+}
+
+#[test]
+fn a_head_that_has_no_entry_is_begun_again_whatever_follows_it() {
+    let flash = Flash::<4, BLOCK>::new(4, 0);
+    flash.overwrite(0, &[0; 4 * BLOCK]);
+    let log = mount(&flash, REFUSE);
+    for number in 0..13 {
+        append(&log, small(number)).unwrap();
+    }
+    // The second block is erased and gets its first header, which may be only half written.
+    flash.cut_power_after(3);
+    assert_eq!(append(&log, small(13)), Err(Error::Flash(PowerCut)));
+    flash.restore_power();
+    assert_eq!(append(&mount(&flash, REFUSE), small(13)), Ok(13));
+    assert_eq!(flash.erases(), [1, 2, 0, 0]);
 }

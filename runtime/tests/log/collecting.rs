@@ -360,3 +360,29 @@ fn retention_trims_a_copy_without_moving_its_position() {
     gateway.collect(log.path());
     assert_eq!(gateway.numbers(), [4, 5]);
 }
+
+#[test]
+fn what_is_acknowledged_after_a_copy_was_removed_is_in_a_new_one() {
+    let gateway = Gateway::new();
+    let log = gateway.log("device");
+    write(&log, 0..3);
+    let (_device, served) = gateway.dial("d", log.path());
+    assert!(served.wait_acknowledged(3, PATIENCE).is_some_and(|it| it.offset == 3));
+    log.delete_before(3).unwrap();
+
+    fs::remove_dir_all(gateway.path("root/d-0")).unwrap();
+    write(&log, 3..5);
+    assert!(served.wait_acknowledged(5, PATIENCE).is_some_and(|it| it.offset == 5));
+    assert_eq!(gateway.numbers(), [3, 4]);
+}
+
+#[test]
+fn a_copy_is_not_collected_into_itself() {
+    let gateway = Gateway::new();
+    let log = gateway.log("device");
+    write(&log, 0..3);
+    gateway.collect(log.path());
+    let _itself = gateway.dial("d", &gateway.path("root/d-0"));
+    std::thread::sleep(5 * MOMENT);
+    assert_eq!(gateway.numbers(), [0, 1, 2]);
+}

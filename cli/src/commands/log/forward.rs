@@ -5,7 +5,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use penstock::log::{self, Collector, Durability, Log, Position, ReadOnlyLog, ReadOptions, Start};
+use penstock::log::{
+    self, Collector, Durability, Log, LogError, Position, ReadOnlyLog, ReadOptions, Start,
+};
 use penstock::{Cause, Node};
 
 use crate::{options, report};
@@ -97,6 +99,8 @@ fn open(directory: &Path, keeps: bool) -> Result<ReadOnlyLog> {
         Ok(None) => {}
         // A user who may only read the log can still forward it.
         Err(log::Error::Io { .. }) if keeps => {}
+        // Forwarding is how a full disk gets its space back.
+        Err(error) if is_full(&error) => {}
         Err(error) => return Err(error.into()),
     }
     ensure!(
@@ -105,6 +109,10 @@ fn open(directory: &Path, keeps: bool) -> Result<ReadOnlyLog> {
          you may write there and no other program does"
     );
     Ok(log)
+}
+
+fn is_full(error: &log::Error) -> bool {
+    matches!(error.log_error(), Some(LogError::Storage(it) | LogError::Stopped(it)) if it.is_full())
 }
 
 /// It is `None` if the log is another program's to write.
@@ -161,13 +169,21 @@ impl Forwarder<'_> {
         if self.args.keep || self.deleted == Some(position) {
             return Ok(());
         }
+        match self.delete_before(position) {
+            Err(error) if is_full(&error) => self.complain(&format!("cannot delete yet: {error}")),
+            deleted => deleted?,
+        }
+        Ok(())
+    }
+
+    fn delete_before(&mut self, position: Position) -> Result<(), log::Error> {
         let Some(writer) = open_to_write(&self.args.directory)? else { return Ok(()) };
         // Another writer may have cut or replaced the log since the acknowledgement was checked.
         if writer.extent()?.check(position).is_ok() {
             writer.delete_before(position.offset)?;
             self.deleted = Some(position);
         }
-        Ok(writer.close()?)
+        writer.close()
     }
 
     /// The node dials for ever and in silence, so only a request shows what keeps it from a link.

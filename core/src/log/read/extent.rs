@@ -97,8 +97,8 @@ impl Extent {
         lost_start(self.start_offset, self.first_segment)
     }
 
-    /// Fails unless a reader can have come to `position` in the log as it is.
-    #[doc(hidden)]
+    /// Fails unless a reader can have come to `position` in the log as it is. Check an
+    /// acknowledgement with this just before deleting, if the log may have been cut since.
     pub fn check(&self, position: Position) -> Result<(), LogError> {
         self.epochs.check(position)?;
         let start = self.start_offset;

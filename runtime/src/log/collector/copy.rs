@@ -22,7 +22,7 @@ pub(super) struct LogCopy {
     /// The segment that was appended to since the last sync. Linux may forget that a write has failed
     /// once its file is closed, and a gateway has more copies than the process keeps files open.
     unsynced: Option<File>,
-    _lock: WriterLock,
+    lock: WriterLock,
 }
 
 impl LogCopy {
@@ -42,12 +42,13 @@ impl LogCopy {
             );
         }
         sidecar.extend_to(end);
-        Ok(Self { log, directory, sidecar, unsynced: None, _lock: lock })
+        Ok(Self { log, directory, sidecar, unsynced: None, lock })
     }
 
     /// Where to go on in the source whose end is at `source_end`.
     pub(super) fn position_in(&self, source_end: Position) -> Result<Position, Failure> {
         match self.sidecar.find(source_end.log) {
+            _ if source_end.log == self.log.extent().end().log => Err(Failure::OwnCopy),
             Some(stretch) if stretch.is_refused => Err(Failure::WentBack),
             Some(stretch) => Ok(stretch.end()),
             None if self.sidecar.is_full() => Err(Failure::TooManySources),
@@ -130,6 +131,12 @@ impl LogCopy {
         self.log.sync().map_err(|error| self.explain(error))?;
         self.unsynced = None;
         Ok(())
+    }
+
+    /// Open files can still be written and synced once their directory has been removed.
+    pub(super) fn check_is_in_place(&self) -> Result<(), Failure> {
+        let path = self.directory.path();
+        if self.lock.is_at(path) { Ok(()) } else { Err(Failure::CopyGone(path.into())) }
     }
 
     pub(super) fn apply_retention(&mut self) -> Result<(), Error> {

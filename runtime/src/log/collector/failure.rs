@@ -24,6 +24,10 @@ pub(super) enum Failure {
     WentBack,
     #[error("{0:?} exists and is not a collected copy; move it away, or rename the device")]
     NotACopy(PathBuf),
+    #[error("{0:?} was moved or removed; what the device still has goes to a new copy")]
+    CopyGone(PathBuf),
+    #[error("its log is this very copy, which would grow for ever; forward it under another name")]
+    OwnCopy,
     #[error("the root has its limit of {0} devices; raise the limit, or move a copy away")]
     TooManyDevices(usize),
     #[error("its copy has had {SOURCES_MAX} logs; move the copy away, or rename the device")]

@@ -114,6 +114,7 @@ impl Transfer<'_> {
 
     async fn sync_and_acknowledge(&mut self) -> Result<(), Failure> {
         self.copy.sync()?;
+        self.copy.check_is_in_place()?;
         self.pace.note_sync();
         if self.position.offset > self.acknowledged {
             // A full flash refuses what would free no block. If anything worse is wrong, the next

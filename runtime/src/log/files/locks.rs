@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::fs::{File, TryLockError};
+use std::fs::{File, Metadata, TryLockError};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::thread;
@@ -112,6 +113,15 @@ impl Drop for BriefLock {
     fn drop(&mut self) {
         // As with the directory, a child process that is starting may share the descriptor.
         let _ = self.0.unlock();
+    }
+}
+
+impl WriterLock {
+    /// Whether `path` still names the directory that was locked.
+    pub(crate) fn is_at(&self, path: &Path) -> bool {
+        let id = |metadata: Metadata| (metadata.dev(), metadata.ino());
+        let locked = self.directory.metadata().map(id);
+        locked.is_ok_and(|locked| path.metadata().map(id).is_ok_and(|named| named == locked))
     }
 }
 

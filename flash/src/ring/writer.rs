@@ -117,9 +117,12 @@ impl<F: NorFlash> Ring<F> {
     pub(crate) async fn append(&mut self, time: i64, value: &[u8]) -> Result<u64, Error<F::Error>> {
         let len = value.len() as u32;
         let tag = Tag::of_record(&self.state.head, time, len);
-        if self.has_room(tag) && !self.has_spare() {
-            self.check_may_drop()?;
-            self.write_start(self.spare_from).await?;
+        // Behind a record, a half-written start would no longer look doubtful to the next mount.
+        if self.has_room(tag) && (!self.has_spare() || self.state.is_start_in_doubt) {
+            if !self.has_spare() {
+                self.check_may_drop()?;
+            }
+            self.write_start(self.spare_from.max(self.state.start)).await?;
         }
         if !self.has_room(tag) {
             let start = self.end_of_oldest(2).await?.max(self.state.start);

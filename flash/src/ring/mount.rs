@@ -39,7 +39,11 @@ pub(crate) async fn find_state<F: NorFlash>(
 
     // A header that is half written may have failed its check above, and pass it now.
     let next = Header::read(device, head.block + 1).await?;
-    state.tail = if unreadable == 0 && scanner.position() == body::<F>().start {
+    let is_empty = unreadable == 0 && scanner.position() == body::<F>().start;
+    // Of two blocks, the other is erased only once the head's header is whole. The log then has no
+    // other header, and must not erase this one.
+    let is_last_header = device.blocks() == 2 && head.block > 2 && next.header.is_none();
+    state.tail = if is_empty && !is_last_header {
         // No block may be begun on the word of headers that might not read as sound again.
         Tail::Unfinished
     } else if next.has_garbage || next.header.is_some_and(|it| it.block > head.block) {

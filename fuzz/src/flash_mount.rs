@@ -10,9 +10,9 @@ use penstock_core::in_flight_checksum;
 use penstock_flash::{Blocking, Config, Error, FlashLog, WhenFull};
 
 const BLOCKS: usize = 6;
-const BLOCK: usize = 512;
+const BLOCK: usize = 1024;
 const HEADER: usize = 48;
-const RECORDS: u64 = 130;
+const RECORDS: u64 = 260;
 
 type Flash = penstock_simulator::Flash<4, BLOCK>;
 type Log = FlashLog<Blocking<Flash>>;
@@ -103,6 +103,6 @@ pub fn run(input: &[u8]) {
 
 pub fn seeds() -> Vec<Vec<u8>> {
     (0..BLOCKS as u8)
-        .flat_map(|block| (0..5).map(move |kind| vec![kind, 2 * block, 60, 9, 1]))
+        .flat_map(|block| (0..5).map(move |kind| vec![kind, 4 * block, 60, 9, 1]))
         .collect()
 }

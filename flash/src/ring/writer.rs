@@ -5,7 +5,7 @@
 
 use embedded_storage_async::nor_flash::NorFlash;
 
-use super::blocks::first_base;
+use super::blocks::{end_of, first_base, older};
 use super::reader::{Located, Reader};
 use crate::config::{Config, WhenFull};
 use crate::device::{CHUNK, Device};
@@ -170,7 +170,7 @@ impl<F: NorFlash> Ring<F> {
         if epoch >= head.epoch {
             return Ok(if let Tail::Cut { .. } = tail { end } else { u64::MAX });
         }
-        first_base(&mut self.device, head, 0, epoch + 1).await
+        first_base(&mut self.device, head, epoch + 1).await
     }
 
     fn check_may_drop(&self) -> Result<(), Error<F::Error>> {
@@ -190,12 +190,13 @@ impl<F: NorFlash> Ring<F> {
         position + tag.entry_size() <= body::<F>().end
     }
 
-    /// The offset after the records of that many of the oldest blocks.
+    /// The offset at which the log must start for that many of the oldest blocks, 1 or 2, to be free.
     async fn end_of_oldest(&mut self, blocks: u32) -> Result<u64, F::Error> {
         if blocks == self.device.blocks() {
             return Ok(self.state.end);
         }
-        first_base(&mut self.device, &self.state.head, blocks, 0).await
+        let block = older(&self.device, &self.state.head).start + blocks - 1;
+        Ok(end_of(&mut self.device, &self.state.head, block).await?.max(self.spare_from))
     }
 
     async fn write_start(&mut self, start: u64) -> Result<(), Error<F::Error>> {

@@ -97,10 +97,10 @@ fn a_block_that_is_lost_whole_is_reported_and_the_others_are_read() {
 #[test]
 fn mounting_reads_the_headers_and_at_most_two_blocks() {
     let mut rng = fastrand::Rng::with_seed(0);
-    for garbage in [0, 4000] {
+    for (count, garbage) in [(3, 0), (12_000, 0), (12_000, 4000)] {
         let flash = Flash::<1, 4096>::new(64, 0);
         let log = mount(&flash, DROP);
-        for number in 0..12_000 {
+        for number in 0..count {
             append(&log, varied(number)).unwrap();
         }
         for block in 0..64 {

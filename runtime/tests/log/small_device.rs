@@ -8,7 +8,7 @@ use std::time::Duration;
 use penstock::SocketTransport;
 use penstock::log::*;
 use penstock_core::log::Logs;
-use penstock_core::{Config, Limits, Region};
+use penstock_core::{Config, Limits};
 
 use crate::support::*;
 
@@ -57,7 +57,7 @@ fn chip(url: &str) -> impl FnMut(&mut Flash) + use<> {
     limits.links = 1;
     let mut config = Config::new(limits);
     config.name = "chip";
-    let region = Region::new(vec![0; limits.bytes()].leak());
+    let region = penstock_simulator::heap_region(limits.bytes());
     let (exchange, mut driver) = penstock_core::start(region, &config).unwrap();
     exchange.keep_connected(url).unwrap();
     let mut transport = SocketTransport::tcp().unwrap();

@@ -36,6 +36,8 @@
 //! | Await, on any executor | [`Writer::emit_async`] | [`Gate::next_record_async`] |
 //! | Return at once, then [`Node::poll`] | [`Writer::try_emit`] | [`Gate::try_next_record`] |
 //!
+//! [`Writer::emit_bulk`] and [`Gate::next_records`] move many records in one call, and have the same forms.
+//!
 //! A thread that both writes and reads must not block in either. A `try_` call that could not write
 //! is an error, so that `?` never drops a record. One with nothing to give yet is `Pending`.
 //!
@@ -76,15 +78,15 @@ pub use acknowledgement::Acknowledgement;
 pub use builder::NodeBuilder;
 pub use bytes::Bytes;
 pub use error::{ReadError, SerializeError, StartError};
-pub use gate::{Gate, Item, Record};
+pub use gate::{Gate, Item, Record, Records};
 pub use in_flight::{InFlight, RescaleError, SavedEdge};
 pub use node::Node;
 pub use penstock_core::{
-    ALIGNMENT_MAX, Attempt, Barrier, Buffer, Cause, ChannelError, Detail, EDGE_NAME_MAX,
-    EVENT_SIZE_MAX, EmitError, Event, Flush, Footprint, GateMetrics, GateOptions, InputMetrics,
-    Instant, Key, KeyHash, LOCAL, Limits, NODE_NAME_MAX, OpenError, OutputMetrics, PartitionId,
-    PartitionOptions, PendingRecord, Rescale, Route, Source, StartError as ConfigError, Token,
-    Transport, Usage, batch, transport,
+    ALIGNMENT_MAX, Attempt, Barrier, Buffer, Bulk, Cause, ChannelError, Column, Detail,
+    EDGE_NAME_MAX, EVENT_SIZE_MAX, EmitError, Event, Flush, Footprint, GateMetrics, GateOptions,
+    InputMetrics, Instant, Key, KeyHash, Keys, LOCAL, Limits, NODE_NAME_MAX, OpenError,
+    OutputMetrics, PartitionId, PartitionOptions, PendingRecord, RecordsIter, Rescale, Route,
+    Source, StartError as ConfigError, Strided, Token, Transport, Usage, batch, transport,
 };
 #[cfg(any(feature = "rdma", feature = "rdma-mummy"))]
 pub use penstock_rdma as rdma;

@@ -20,6 +20,8 @@ mod listener;
 mod platform;
 mod resolve;
 mod shard;
+#[cfg(target_os = "linux")]
+mod sigpipe;
 mod socket;
 #[cfg(feature = "tls")]
 mod tls;

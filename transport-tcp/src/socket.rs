@@ -11,7 +11,7 @@ use penstock_core::transport::{ByteStream, SLICES_MAX, TransportError, copy_or_p
 use rustix::io::Errno;
 use socket2::{SockAddr, Type};
 
-use crate::platform::send_file;
+use crate::platform::{NO_SIGNAL, send_file};
 
 /// TCP grows its buffer as needed. A Unix socket keeps one that is smaller than a train, and its
 /// reader would starve while the rest of the train waits for the writer to come back.
@@ -90,14 +90,31 @@ impl Socket {
     #[cfg(feature = "tls")]
     pub(crate) fn write_with(
         &mut self,
-        mut write: impl FnMut(&socket2::Socket) -> io::Result<usize>,
+        mut write: impl FnMut(&mut dyn Write) -> io::Result<usize>,
     ) -> Poll<Result<usize, TransportError>> {
-        attempt(&mut self.writable, || write(&self.stream))
+        attempt(&mut self.writable, || write(&mut Quiet(&self.stream)))
     }
 
     pub(crate) fn close(self, registry: &Registry) {
         // Closing does this too, unless a child process that is starting shares the descriptor.
         let _ = registry.deregister(&mut SourceFd(&self.stream.as_raw_fd()));
+    }
+}
+
+/// Writes to a socket without raising SIGPIPE, which would end a program that has not ignored it.
+struct Quiet<'a>(&'a socket2::Socket);
+
+impl Write for Quiet<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.send_with_flags(bytes, NO_SIGNAL)
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.0.send_vectored_with_flags(slices, NO_SIGNAL)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -134,7 +151,7 @@ impl ByteStream for Socket {
         let vectors: [_; SLICES_MAX] = std::array::from_fn(|index| {
             IoSlice::new(slices.get(index).copied().unwrap_or_default())
         });
-        attempt(&mut self.writable, || self.stream.write_vectored(&vectors[..slices.len()]))
+        attempt(&mut self.writable, || Quiet(&self.stream).write_vectored(&vectors[..slices.len()]))
     }
 
     fn write_file(&mut self, range: &FileRange) -> Poll<Result<usize, TransportError>> {

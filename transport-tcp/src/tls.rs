@@ -102,7 +102,7 @@ impl Encrypted<'_> {
     fn flush(&mut self) -> Poll<Result<(), TransportError>> {
         let Self(Session(session), socket) = self;
         while session.wants_write() {
-            ready!(socket.write_with(|mut stream| session.write_tls(&mut stream)))?;
+            ready!(socket.write_with(|stream| session.write_tls(stream)))?;
         }
         Poll::Ready(Ok(()))
     }

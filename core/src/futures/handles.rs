@@ -3,11 +3,11 @@
 use core::future::poll_fn;
 
 use crate::shuffle::{
-    ChannelError, EmitError, InputGate, Key, ReadError, ResultPartition, Step, Watch,
+    Bulk, ChannelError, EmitError, InputGate, Key, ReadError, ResultPartition, Step, Watch,
 };
 
 /// Each of these waits for room, and then writes as its `try_` call does. A future that is dropped
-/// has written nothing.
+/// has written no part of a record.
 impl ResultPartition {
     /// Writes `record` where the route says.
     ///
@@ -34,6 +34,20 @@ impl ResultPartition {
     /// Writes `record` to `subpartition`, whatever the route.
     pub async fn emit_to(&mut self, subpartition: usize, record: &[u8]) -> Result<(), EmitError> {
         self.emit_when_ready(record.len(), |it| it.try_emit_to(subpartition, record)).await
+    }
+
+    /// Writes the records of `bulk` that are left. If the future is dropped, [`Bulk::written`] says
+    /// how many it took.
+    pub async fn emit_bulk(&mut self, bulk: &mut Bulk<'_>) -> Result<(), EmitError> {
+        loop {
+            match self.try_emit_bulk(bulk) {
+                Err(EmitError::Full { subpartition }) => {
+                    let len = bulk.next_record()?.len();
+                    poll_fn(|cx| self.poll_ready(cx, subpartition, len)).await?;
+                }
+                emitted => return emitted,
+            }
+        }
     }
 
     async fn emit_when_ready(

@@ -272,6 +272,9 @@ pub enum EmitError {
     /// Saved data in flight belongs elsewhere, and none of it was written. The text says why.
     #[error("{0}")]
     CannotRestore(&'static str),
+    /// The records or the keys of a [`Bulk`](crate::Bulk) are malformed. The text says how.
+    #[error("{0}")]
+    BadColumn(&'static str),
 }
 
 /// Why a gate did not yield its next record.

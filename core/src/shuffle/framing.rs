@@ -149,6 +149,19 @@ pub(super) fn write_short(record: &[u8], into: &mut [u8]) {
     }
 }
 
+/// Writes the first of `records`, which have `size` bytes each, as far as they fit `into`. The size
+/// is below [`LONG`]. Returns how many that is.
+#[inline(always)]
+pub(super) fn write_short_run(records: &[u8], size: usize, into: &mut [u8]) -> usize {
+    let pairs = into.chunks_exact_mut(size + 1).zip(records.chunks_exact(size));
+    let count = pairs.len();
+    for (framed, record) in pairs {
+        framed[0] = size as u8;
+        framed[1..].copy_from_slice(record);
+    }
+    count
+}
+
 /// The payload of the short record at `position`, if there is one and all of it is in `bytes`.
 #[inline]
 pub(super) fn read_short(bytes: &[u8], position: usize) -> Option<Range<usize>> {
@@ -169,6 +182,21 @@ pub(super) fn read_long(bytes: &[u8], position: usize, len_max: u32) -> Option<R
     let start = position + LONG_HEADER + usize::from(tag).checked_sub(LONG)?;
     let len = Some(u32::from_le_bytes(length)).filter(|&len| len <= len_max)? as usize;
     (start + len <= bytes.len()).then_some(start..start + len)
+}
+
+/// How many whole records at the start of `bytes` have the same header as the first, which is a
+/// record that takes `stride` bytes with its header.
+///
+/// Each header's place is known beforehand, so unlike reading them in turn, no load waits for another.
+#[inline]
+pub(super) fn count_alike(bytes: &[u8], stride: usize) -> usize {
+    let framed = bytes.chunks_exact(stride);
+    match bytes.first_chunk::<LONG_HEADER>() {
+        Some(header @ [tag, ..]) if usize::from(*tag) >= LONG => {
+            framed.take_while(|record| record.starts_with(header)).count()
+        }
+        _ => framed.take_while(|record| record[0] == bytes[0]).count(),
+    }
 }
 
 /// A piece of a record that did not arrive in one buffer.

@@ -6,6 +6,7 @@
 
 pub(crate) mod address;
 mod batches;
+mod bulk;
 mod completion;
 pub(crate) mod delivery;
 pub(crate) mod directory;
@@ -38,6 +39,7 @@ mod timers;
 mod watch;
 
 pub use batches::{FetchError, FetchedBatches};
+pub use bulk::{Bulk, Column, Keys, Records, RecordsIter, Strided};
 pub(crate) use error::Violation;
 pub use error::{Cause, ChannelError, EmitError, OpenError, ReadError};
 pub use event::{Barrier, EVENT_SIZE_MAX, Event};

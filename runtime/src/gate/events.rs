@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use penstock_core::{Event, OpenError, Step};
 
 use super::find::{Found, Wanted};
-use super::{Gate, Origin, Record};
+use super::{Gate, Origin, Record, Records};
 use crate::in_flight::{Input, Shape, edge_id};
 use crate::io::with_thread_waker;
 use crate::{InFlight, ReadError};
@@ -17,6 +17,9 @@ use crate::{InFlight, ReadError};
 pub enum Item<'a> {
     /// A record.
     Record(Record<'a>),
+    /// The records of one buffer. Only [`Gate::next_bulk`] and its other forms yield this, in place
+    /// of [`Record`](Self::Record).
+    Records(Records<'a>),
     /// A barrier, a cancel marker, a watermark, a change of idleness or the end of data, merged from
     /// all channels. Pass it on to the task's writers.
     Event(Event<'static>),
@@ -186,7 +189,7 @@ impl Gate {
     }
 
     #[inline]
-    fn item(&self, found: Found) -> Option<Item<'_>> {
+    pub(super) fn item(&self, found: Found) -> Option<Item<'_>> {
         let record = |bytes| Record { bytes, gate: self };
         Some(match found {
             Found::InSegment => Item::Record(record(self.input.bytes())),

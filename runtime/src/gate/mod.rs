@@ -1,5 +1,6 @@
 //! Blocking, async and non-blocking covers over an input gate, which yield whole records.
 
+mod bulk;
 mod events;
 mod feeder;
 mod find;
@@ -13,6 +14,7 @@ use std::future::poll_fn;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll};
 
+pub use bulk::Records;
 use bytes::Bytes;
 pub use events::Item;
 use feeder::Feeder;

@@ -1,5 +1,6 @@
 //! Blocking, async and non-blocking covers over a result partition.
 
+mod bulk;
 mod events;
 mod output;
 mod partitioner;

@@ -5,6 +5,7 @@ mod auto_traits;
 mod awaiting;
 mod batch;
 mod batch_losses;
+mod bulk;
 mod checkpoints;
 mod faults;
 mod in_flight;

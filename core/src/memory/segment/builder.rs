@@ -125,8 +125,13 @@ impl<'a> Spare<'a> {
     /// Counts a record that ends in the bytes about to be published.
     #[inline]
     pub(crate) fn count_record(&self) {
+        self.count_records(1);
+    }
+
+    #[inline]
+    pub(crate) fn count_records(&self, count: u32) {
         let records = &self.header.records;
-        records.store(records.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
+        records.store(records.load(Ordering::Relaxed).wrapping_add(count), Ordering::Relaxed);
     }
 
     /// Makes the first `len` bytes readable.

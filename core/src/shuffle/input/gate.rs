@@ -11,6 +11,7 @@ use super::step::Step;
 use crate::linking;
 use crate::log::FetchInfo;
 use crate::memory::{Buffer, FreeSegment, Slice};
+use crate::shuffle::bulk::Records;
 use crate::shuffle::error::{Cause, ChannelError, OpenError, ReadError};
 use crate::shuffle::event::Event;
 use crate::shuffle::framing::{self, Content, Decoder, Fragment, Oversized, Piece, Prefix};
@@ -81,6 +82,28 @@ impl InputGate {
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         &self.current.slice.bytes()[self.current.piece.clone()]
+    }
+
+    /// After [`Step::Record`], this gives that record and moves past all that follow it in its
+    /// buffer, up to the next event or fragment.
+    ///
+    /// ```
+    /// use penstock_core::{InputGate, ReadError, Step};
+    ///
+    /// fn bytes_that_have_arrived(gate: &mut InputGate) -> Result<usize, ReadError> {
+    ///     let mut sum = 0;
+    ///     while gate.try_advance()? == Step::Record {
+    ///         sum += gate.take_records().iter().map(<[u8]>::len).sum::<usize>();
+    ///     }
+    ///     Ok(sum)
+    /// }
+    /// ```
+    pub fn take_records(&mut self) -> Records<'_> {
+        let Current { slice, piece, records: count, .. } = &mut self.current;
+        let (records, last) = Records::find(slice.bytes(), piece.clone(), self.record_size_max);
+        *piece = last;
+        *count += records.count() - 1;
+        records
     }
 
     /// The index of the source that those bytes came from.

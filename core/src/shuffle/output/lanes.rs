@@ -151,6 +151,21 @@ impl Lanes {
         false
     }
 
+    /// The fast path for many records of `size` bytes. It writes as many as fit the first lane's
+    /// open segment, which may be none, and publishes them at once.
+    #[inline(always)]
+    pub(super) fn write_short_run(&mut self, records: &[u8], size: usize) -> usize {
+        let Some(Lane::Open(builder)) = self.lanes.first_mut() else { return 0 };
+        if size >= self.plain_below {
+            return 0;
+        }
+        let mut spare = builder.spare();
+        let count = framing::write_short_run(records, size, spare.bytes_mut());
+        spare.count_records(count as u32);
+        spare.publish(count * (size + 1));
+        count
+    }
+
     /// Writes a record that fits a segment, wholly or not at all.
     #[inline]
     pub(super) fn write_whole(

@@ -8,6 +8,7 @@ use super::lanes::Lanes;
 use super::pending::PendingRecord;
 use crate::linking;
 use crate::memory::Buffer;
+use crate::shuffle::bulk::Bulk;
 use crate::shuffle::error::{Cause, ChannelError, EmitError};
 use crate::shuffle::event::Event;
 use crate::shuffle::route::{Key, Route};
@@ -199,6 +200,88 @@ impl ResultPartition {
     #[inline]
     pub fn take_has_sealed(&mut self) -> bool {
         self.lanes.take_has_sealed()
+    }
+}
+
+/// How many records of a bulk write have their subpartitions chosen at a time, on the stack.
+const CHOSEN_MAX: usize = if cfg!(feature = "std") { 256 } else { 16 };
+
+/// Many records at once.
+impl ResultPartition {
+    /// Writes the records of `bulk` that are left, just as one `try_emit` call for each would.
+    ///
+    /// It stops at the first that such a call would refuse, with that call's error.
+    /// [`Bulk::written`] then says how many it took.
+    pub fn try_emit_bulk(&mut self, bulk: &mut Bulk<'_>) -> Result<(), EmitError> {
+        let has_one_way = bulk.has_one_way(&self.route);
+        let mut chosen = [0; CHOSEN_MAX];
+        let end = bulk.written() + bulk.left()?;
+        while bulk.written() < end {
+            // A run ends with its segment, and the one record after it opens the next.
+            let most = if has_one_way && self.write_run(bulk) { 1 } else { CHOSEN_MAX };
+            let first = bulk.written();
+            let chosen = &mut chosen[..most.min(end - first)];
+            let count = if has_one_way { chosen.len() } else { bulk.select(&self.route, chosen)? };
+            let scattered = self.scatter(bulk, &chosen[..count]);
+            if !bulk.has_subpartitions() {
+                self.route.advance_by(bulk.written() - first);
+            }
+            scattered?;
+        }
+        Ok(())
+    }
+
+    /// Picks the subpartition of the first record of `bulk` that is left, for a caller that writes
+    /// that record itself.
+    #[doc(hidden)]
+    pub fn select_next(&mut self, bulk: &Bulk<'_>) -> Result<usize, EmitError> {
+        let mut chosen = [0];
+        bulk.select(&self.route, &mut chosen)?;
+        self.route.advance_by(usize::from(!bulk.has_subpartitions()));
+        Ok(chosen[0] as usize)
+    }
+
+    /// Returns whether it has written any record.
+    fn write_run(&mut self, bulk: &mut Bulk<'_>) -> bool {
+        // A size that the compiler knows is copied without a call.
+        let count = match bulk.records().fixed_from(bulk.written()) {
+            Some((4, records)) => self.lanes.write_short_run(records, 4),
+            Some((8, records)) => self.lanes.write_short_run(records, 8),
+            Some((16, records)) => self.lanes.write_short_run(records, 16),
+            Some((size, records)) => self.lanes.write_short_run(records, size),
+            None => 0,
+        };
+        bulk.advance(count);
+        count > 0
+    }
+
+    fn scatter(&mut self, bulk: &mut Bulk<'_>, chosen: &[u32]) -> Result<(), EmitError> {
+        let records = *bulk.records();
+        let first = bulk.written();
+        match records.fixed_from(first) {
+            Some((8, rest)) => {
+                let values = rest.as_chunks::<8>().0.iter().map(|value| Ok(&value[..]));
+                self.write_each(bulk, chosen, values)
+            }
+            _ => self.write_each(bulk, chosen, (first..).map(|index| records.get(index))),
+        }
+    }
+
+    #[inline(always)]
+    fn write_each<'a>(
+        &mut self,
+        bulk: &mut Bulk<'_>,
+        chosen: &[u32],
+        records: impl Iterator<Item = Result<&'a [u8], EmitError>>,
+    ) -> Result<(), EmitError> {
+        for (count, (&subpartition, record)) in chosen.iter().zip(records).enumerate() {
+            if let Err(error) = record.and_then(|it| self.try_emit_to(subpartition as usize, it)) {
+                bulk.advance(count);
+                return Err(error);
+            }
+        }
+        bulk.advance(chosen.len());
+        Ok(())
     }
 }
 

@@ -195,6 +195,33 @@ impl Route {
         }
     }
 
+    /// Where each of the next records goes, if they have these keys. The route is not moved on.
+    #[inline]
+    pub(crate) fn select_all(&self, keys: impl Iterator<Item: Key>, chosen: &mut [u32]) {
+        // With the kind decided outside it, this loop hashes several keys at once.
+        if let Kind::MaskedKeyGroups { .. } = self.kind {
+            for (place, key) in chosen.iter_mut().zip(keys) {
+                *place = self.select_keyed(key) as u32;
+            }
+            return;
+        }
+        let mut route = self.clone();
+        for (place, key) in chosen.iter_mut().zip(keys) {
+            *place = route.take_keyed(key).try_into().unwrap_or(u32::MAX);
+        }
+    }
+
+    /// Whether every record goes to the first subpartition, given whether it has a key.
+    pub(crate) fn is_always_first(&self, has_key: bool) -> bool {
+        match self.kind {
+            Kind::First | Kind::Broadcast => true,
+            Kind::KeyGroups { .. } | Kind::MaskedKeyGroups { .. } | Kind::Murmur2 => {
+                has_key && self.subpartitions == 1
+            }
+            _ => false,
+        }
+    }
+
     /// Selects and advances. Only the commonest route is inlined into the caller's loop.
     #[inline]
     #[doc(hidden)]
@@ -236,6 +263,15 @@ impl Route {
                 self.next = if self.next + 1 == self.subpartitions { 0 } else { self.next + 1 };
             }
             Kind::Random { state } => self.next = draw(state, self.subpartitions),
+            _ => {}
+        }
+    }
+
+    /// Moves on by that many records.
+    pub(crate) fn advance_by(&mut self, records: usize) {
+        match self.kind {
+            Kind::RoundRobin { .. } => self.next = (self.next + records) % self.subpartitions,
+            Kind::Random { .. } => (0..records).for_each(|_| self.advance()),
             _ => {}
         }
     }

@@ -11,6 +11,10 @@ fn every_kind_of_run_checks_out_and_prints_json() {
         (100, "--channels 2 --pairs 3 --io-threads 2"),
         (8, "--via local --pairs 4"),
         (100_000, "--by key"),
+        (0, "--via local --bulk 100"),
+        (3, "--bulk 1"),
+        (8, "--channels 100 --by key --bulk 4096"),
+        (100_000, "--channels 2 --bulk 3"),
     ] {
         let arguments =
             format!("bench shuffle --seconds 0.05 --json --record-bytes {size} {options}");

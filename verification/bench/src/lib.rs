@@ -35,9 +35,8 @@ impl Tally {
 /// Emits records of `len` bytes, each with its number in the first eight, for that long.
 #[inline(never)]
 pub fn write_records(len: usize, time: Duration, mut emit: impl FnMut(u64, &[u8])) -> Tally {
-    let mut record: Vec<u8> = [0; 8].into_iter().chain((1..=251).cycle()).take(len).collect();
-    let (mut filler, burst) = (Tally::default(), BURST_BYTES.div_ceil(len) as u64);
-    filler.add(&record);
+    let mut record = filler(len);
+    let burst = BURST_BYTES.div_ceil(len) as u64;
     let (start, mut records, record) = (Instant::now(), 0, black_box(&mut record[..]));
     while start.elapsed() < time {
         for number in records..records + burst {
@@ -46,8 +45,47 @@ pub fn write_records(len: usize, time: Duration, mut emit: impl FnMut(u64, &[u8]
         }
         records += burst;
     }
+    tally_of(len, records)
+}
+
+/// The same records, `count` at a time in one buffer. `emit` also gets the first one's number.
+#[inline(never)]
+pub fn write_columns(
+    len: usize,
+    count: usize,
+    time: Duration,
+    mut emit: impl FnMut(u64, &[u8]),
+) -> Tally {
+    let record = filler(len);
+    let mut column = record.repeat(count);
+    let start = Instant::now();
+    let mut records = 0;
+    while start.elapsed() < time {
+        if len == 8 {
+            for (index, value) in column.as_chunks_mut().0.iter_mut().enumerate() {
+                *value = (records + index as u64).to_le_bytes();
+            }
+        } else {
+            for (index, value) in column.chunks_exact_mut(len).enumerate() {
+                value[..8].copy_from_slice(&(records + index as u64).to_le_bytes());
+            }
+        }
+        emit(records, &column);
+        records += count as u64;
+    }
+    tally_of(len, records)
+}
+
+fn filler(len: usize) -> Vec<u8> {
+    [0; 8].into_iter().chain((1..=251).cycle()).take(len).collect()
+}
+
+/// What that many numbered records add up to.
+fn tally_of(len: usize, records: u64) -> Tally {
+    let mut one = Tally::default();
+    one.add(&filler(len));
     let numbers = (u128::from(records) * u128::from(records - 1) / 2) as u64;
-    Tally { records, sum: filler.sum.wrapping_mul(records).wrapping_add(numbers) }
+    Tally { records, sum: one.sum.wrapping_mul(records).wrapping_add(numbers) }
 }
 
 /// Runs the two ends on a thread each, checks that they agree, and returns the records per second.

@@ -2,6 +2,7 @@
 
 mod batch;
 mod latency;
+mod records;
 mod shuffle;
 
 use std::time::Duration;

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
-use penstock::{Gate, Node, PartitionId, Route, Writer};
+use penstock::{Node, PartitionId, Route};
 
+use super::records::{self, Totals, Work};
 use super::seconds;
 use crate::metrics::Metrics;
 use crate::options::{self, Network, Via};
@@ -21,8 +22,8 @@ const MEMORY_PER_CHANNEL: usize = 160 << 10;
 const MEMORY_PER_FURTHER_PAIR: usize = 16 << 20;
 const CHANNELS_MAX: usize = 32_768;
 
-/// About how much is written between two looks at the clock.
-const BURST_BYTES: usize = 64 << 10;
+/// The most that the records of one bulk call may take together.
+const BULK_BYTES_MAX: usize = 1 << 30;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum By {
@@ -53,6 +54,9 @@ pub(crate) struct Args {
     /// How a record finds its channel
     #[arg(long, value_enum, default_value = "rebalance")]
     by: By,
+    /// Write N records in each call, and read a buffer's in each
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
+    bulk: Option<u32>,
     /// How long to write
     #[arg(long, value_name = "S", default_value = "2", value_parser = seconds)]
     seconds: Duration,
@@ -91,21 +95,22 @@ impl Partitions {
     }
 }
 
-/// What one side counted, and in how long.
-#[derive(Clone, Copy)]
-struct Totals {
-    records: u64,
-    sum: u64,
-    record_bytes: u64,
-    time: Duration,
-}
-
 pub(super) fn run(args: Args) -> Result<()> {
     let pairs = args.pairs as usize;
     let all_channels = pairs * args.channels;
     ensure!(
         all_channels <= CHANNELS_MAX,
         "--pairs times --channels must be at most {CHANNELS_MAX}"
+    );
+    let work = Work {
+        record_bytes: args.record_bytes,
+        is_keyed: matches!(args.by, By::Key),
+        bulk: args.bulk.map(|count| count as usize),
+        duration: args.seconds,
+    };
+    ensure!(
+        work.bulk.is_none_or(|count| count.saturating_mul(work.record_bytes) <= BULK_BYTES_MAX),
+        "--bulk times --record-bytes must be at most 1 GiB"
     );
     let memory =
         MEMORY_BASE + all_channels * MEMORY_PER_CHANNEL + (pairs - 1) * MEMORY_PER_FURTHER_PAIR;
@@ -127,16 +132,16 @@ pub(super) fn run(args: Args) -> Result<()> {
         .clone()
         .or(producing.as_ref().map(|node| node.url().to_owned()))
         .unwrap_or_default();
-    let Args { record_bytes, channels, by, seconds, .. } = args;
+    let channels = args.channels;
     let workers = Workers::new();
     let sides = producing.iter().chain(&consuming).count() as u64;
     for ids in (0..args.pairs).map(Partitions::of) {
         if let Some(node) = producing.clone() {
-            workers.spawn(move |_| produce(&node, ids, channels, by, record_bytes, seconds))?;
+            workers.spawn(move |_| produce(&node, ids, channels, work))?;
         }
         if let Some(node) = consuming.clone() {
             let url = url.clone();
-            workers.spawn(move |_| consume(&node, ids, &url, channels))?;
+            workers.spawn(move |_| consume(&node, ids, &url, channels, work.bulk.is_some()))?;
         }
     }
     let totals = workers.wait()?;
@@ -165,40 +170,34 @@ pub(super) fn run(args: Args) -> Result<()> {
     Ok(writeln!(io::stdout(), "{result}")?)
 }
 
-fn produce(
-    node: &Node,
-    ids: Partitions,
-    channels: usize,
-    by: By,
-    len: usize,
-    duration: Duration,
-) -> Result<Totals> {
+fn produce(node: &Node, ids: Partitions, channels: usize, work: Work) -> Result<Totals> {
     let limit = node.limits().record_size_max as usize;
-    ensure!(len <= limit, "--record-bytes must be at most {limit}");
-    let route = match by {
-        By::Key => Route::by_key(channels),
-        By::Rebalance => Route::rebalance(channels),
-    };
+    ensure!(work.record_bytes <= limit, "--record-bytes must be at most {limit}");
+    let route = if work.is_keyed { Route::by_key(channels) } else { Route::rebalance(channels) };
     let (writer, mut report) =
         (node.writer(ids.records, route)?, node.writer(ids.totals, Route::forward())?);
     node.writer(ids.start, Route::forward())?.finish()?.wait()?;
-    let totals = match by {
-        By::Key => write(writer, len, duration, Writer::emit_keyed),
-        By::Rebalance => write(writer, len, duration, |writer, _, record| writer.emit(record)),
-    }?;
+    let totals = records::write(writer, work)?;
     report
         .emit(&[totals.records, totals.sum, totals.record_bytes].map(u64::to_le_bytes).concat())?;
     report.finish()?.wait()?;
     Ok(totals)
 }
 
-fn consume(node: &Node, ids: Partitions, url: &str, channels: usize) -> Result<Totals> {
+fn consume(
+    node: &Node,
+    ids: Partitions,
+    url: &str,
+    channels: usize,
+    in_bulk: bool,
+) -> Result<Totals> {
     let open = |channel| node.gate([(url, ids.records)], channel);
     let mut gate =
         (1..channels).try_fold(open(0)?, |gates, channel| gates.union(open(channel)?))?;
     node.gate([(url, ids.start)], 0)?.next_record()?;
     let start = Instant::now();
-    let (records, sum) = read(&mut gate)?;
+    let (records, sum) =
+        if in_bulk { records::read_in_bulk(&mut gate) } else { records::read(&mut gate) }?;
     let time = start.elapsed();
 
     let mut report = node.gate([(url, ids.totals)], 0)?;
@@ -214,49 +213,4 @@ fn consume(node: &Node, ids: Partitions, url: &str, channels: usize) -> Result<T
             bail!("records were lost or damaged: read {:?}, but wrote {written:?}", [records, sum])
         }
     }
-}
-
-/// Each record is filler, with its number in the first eight bytes if it has that many.
-fn write(
-    mut writer: Writer,
-    len: usize,
-    duration: Duration,
-    emit: impl Fn(&mut Writer, u64, &[u8]) -> Result<(), penstock::EmitError>,
-) -> Result<Totals> {
-    let numbered = len >= 8;
-    let mut buffer: Vec<u8> = [0; 8].into_iter().chain((1..=251).cycle().take(len)).collect();
-    let record = if numbered { 0..len } else { 8..8 + len };
-    let filler_sum = sum(&buffer[record.clone()]);
-    let burst = (BURST_BYTES / len.max(8)).max(1) as u64;
-    let (start, mut records) = (Instant::now(), 0);
-    while start.elapsed() < duration {
-        for number in records..records + burst {
-            buffer[..8].copy_from_slice(&u64::to_le_bytes(number));
-            emit(&mut writer, number, &buffer[record.clone()])?;
-        }
-        records += burst;
-    }
-    writer.finish()?.wait()?;
-    let numbers_sum = u128::from(records) * u128::from(records.saturating_sub(1)) / 2;
-    let numbers_sum = if numbered { numbers_sum as u64 } else { 0 };
-    let sum = filler_sum.wrapping_mul(records).wrapping_add(numbers_sum);
-    Ok(Totals { records, sum, record_bytes: len as u64, time: start.elapsed() })
-}
-
-/// Returns the count and the sum.
-#[inline(never)]
-fn read(gate: &mut Gate) -> Result<(u64, u64)> {
-    let (mut records, mut total) = (0, 0_u64);
-    while let Some(record) = gate.next_record()? {
-        (records, total) = (records + 1, total.wrapping_add(sum(&record)));
-    }
-    Ok((records, total))
-}
-
-/// Adds up every byte, eight at a time.
-#[inline]
-fn sum(record: &[u8]) -> u64 {
-    let (words, tail) = record.as_chunks();
-    let words = words.iter().map(|&word| u64::from_le_bytes(word));
-    words.chain(tail.iter().map(|&byte| byte.into())).fold(0, u64::wrapping_add)
 }

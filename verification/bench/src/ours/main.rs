@@ -2,6 +2,7 @@
 
 mod barrier;
 mod batch;
+mod bulk;
 mod cores;
 mod idle;
 mod instructions;
@@ -22,6 +23,11 @@ fn main() {
     penstock_bench::run(|time, words| match *words {
         ["shuffle", via, route, len, channels] => {
             vec![shuffle::run(time, via, route, number(len), number(channels))]
+        }
+        ["bulk", via, route, len, channels, count] => {
+            let work =
+                bulk::Work { is_keyed: route == "key", len: number(len), count: number(count) };
+            vec![bulk::run(time, via, number(channels), work)]
         }
         ["between", url, len, flush] => {
             vec![processes::run(time, url, number(len), flush == "each")]

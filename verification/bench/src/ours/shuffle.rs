@@ -23,18 +23,31 @@ pub(crate) fn nodes(via: &str, channels: usize) -> [Node; 2] {
 }
 
 pub(crate) fn run(time: Duration, via: &str, route: &str, len: usize, channels: usize) -> f64 {
+    let keyed = route == "key";
+    over_one_edge(time, via, keyed, channels, |writer, gate, time| {
+        transfer(|| write(writer, keyed, len, time), || read(gate))
+    })
+}
+
+/// Gives `measure` a fresh writer and gate, first to warm up and then for `time`.
+pub(crate) fn over_one_edge(
+    time: Duration,
+    via: &str,
+    keyed: bool,
+    channels: usize,
+    measure: impl Fn(Writer, Gate, Duration) -> f64,
+) -> f64 {
     let [a, b] = nodes(via, channels);
     let mut attempt = 0;
     warmed(time, |time| {
         attempt += 1;
         let id = EDGE.attempt(attempt);
-        let keyed = route == "key";
         let route = if keyed { Route::by_key(channels) } else { Route::rebalance(channels) };
         let writer = a.writer(id, route).unwrap();
         // A gate for each channel, as in Flink's benchmark.
         let gates = (0..channels).map(|channel| b.gate([(a.url(), id)], channel).unwrap());
         let gate = gates.reduce(|all, gate| all.union(gate).unwrap()).unwrap();
-        transfer(|| write(writer, keyed, len, time), || read(gate))
+        measure(writer, gate, time)
     })
 }
 

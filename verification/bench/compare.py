@@ -8,6 +8,7 @@ import traceback
 from pathlib import Path
 
 import batch_edge_cases
+import language_cases
 import library_cases
 import results
 import server_cases
@@ -16,7 +17,11 @@ from figures import Scale
 from report import chart, table
 
 CASES = (
-    library_cases.CASES | shared_memory_cases.CASES | batch_edge_cases.CASES | server_cases.CASES
+    library_cases.CASES
+    | language_cases.CASES
+    | shared_memory_cases.CASES
+    | batch_edge_cases.CASES
+    | server_cases.CASES
 )
 FULL = Scale(
     seconds=1.5, warm_seconds=30, log_bytes=10**9, recovery_bytes=5 * 10**9, idle_consumers=1000

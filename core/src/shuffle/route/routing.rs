@@ -198,7 +198,7 @@ impl Route {
     /// Where each of the next records goes, if they have these keys. The route is not moved on.
     #[inline]
     pub(crate) fn select_all(&self, keys: impl Iterator<Item: Key>, chosen: &mut [u32]) {
-        // With the kind decided outside it, this loop hashes several keys at once.
+        // The commonest kind gets a loop of its own, which has no branch.
         if let Kind::MaskedKeyGroups { .. } = self.kind {
             for (place, key) in chosen.iter_mut().zip(keys) {
                 *place = self.select_keyed(key) as u32;

@@ -69,6 +69,7 @@ pub mod logged;
 mod memory;
 mod metrics;
 mod node;
+mod retry;
 mod sizing;
 mod transports;
 mod watch;
@@ -95,6 +96,7 @@ pub use penstock_shm as shm;
 pub use penstock_tcp::SocketTransport;
 #[cfg(feature = "tls")]
 pub use penstock_tcp::Tls;
+pub use retry::retry_for;
 pub use watch::Watch;
 pub use writer::{Serializer, Writer};
 

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use penstock_core::{
     Attempt, Exchange, GateOptions, LOCAL, Limits, OpenError, PartitionId, PartitionOptions, Route,
@@ -275,7 +275,12 @@ impl Node {
 
     /// Returns when the thread of `parker` is woken, and helps with the I/O meanwhile.
     pub(crate) fn wait(&self, parker: &Arc<Parker>) {
-        self.0.reactors.first().wait(parker, None);
+        self.wait_until(parker, None);
+    }
+
+    /// As [`wait`](Self::wait), but it also returns at the deadline.
+    pub(crate) fn wait_until(&self, parker: &Arc<Parker>, deadline: Option<Instant>) {
+        self.0.reactors.first().wait(parker, deadline);
     }
 
     /// Every poll that is made for a task passes its result through here. A task does no I/O while

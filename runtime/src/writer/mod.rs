@@ -4,6 +4,7 @@ mod bulk;
 mod events;
 mod output;
 mod partitioner;
+mod reserve;
 mod serializer;
 mod vectored;
 

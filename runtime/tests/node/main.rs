@@ -21,6 +21,8 @@ mod memory;
 mod not_waiting;
 mod options;
 mod rescaling;
+mod reserving;
+mod retrying;
 mod slow_disks;
 mod support;
 mod threads;

@@ -41,6 +41,17 @@ impl BufferBuilder {
         (start.checked_add(len)? <= limit).then(|| unsafe { self.lend(start, len) })
     }
 
+    /// As [`spare_exact`](Self::spare_exact), for room that was there before the builder was
+    /// interrupted.
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(crate) fn spare_reserved(&mut self, len: usize) -> Option<Spare<'_>> {
+        let start = self.position();
+        let capacity = self.0.header().capacity as usize;
+        // SAFETY: the range runs from the published position to the capacity at most.
+        (start.checked_add(len)? <= capacity).then(|| unsafe { self.lend(start, len) })
+    }
+
     #[inline]
     fn bounds(&self) -> (usize, usize) {
         (self.position(), self.0.header().limit.load(Ordering::Relaxed) as usize)

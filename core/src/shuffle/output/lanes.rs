@@ -24,6 +24,16 @@ struct Overtaking {
     collected: u32,
 }
 
+/// Room that has been set aside for a record. It is void once its lane has moved on.
+#[cfg(feature = "std")]
+#[derive(Clone, Copy)]
+struct Reservation {
+    lane: usize,
+    position: usize,
+    header: Header,
+    len: usize,
+}
+
 /// Which headers a partition's records get.
 #[derive(Clone, Copy)]
 struct Framing {
@@ -61,6 +71,8 @@ pub(super) struct Lanes {
     /// Whether a segment has been sealed since the runtime last asked.
     #[cfg(feature = "std")]
     has_sealed: bool,
+    #[cfg(feature = "std")]
+    reservation: Option<Reservation>,
     overtaking: Option<Overtaking>,
     output: OutputHandle,
 }
@@ -87,6 +99,8 @@ impl Lanes {
             is_known_available: false,
             #[cfg(feature = "std")]
             has_sealed: false,
+            #[cfg(feature = "std")]
+            reservation: None,
             overtaking: None,
             output,
         }
@@ -315,6 +329,8 @@ impl Lanes {
             #[cfg(feature = "std")]
             {
                 self.has_sealed = true;
+                // The lane's next segment may come to the same position, with stale bytes behind it.
+                self.reservation.take_if(|reservation| reservation.lane == lane);
             }
             self.output.seal(lane as u32, builder);
         }
@@ -344,6 +360,64 @@ impl Lanes {
             return Err(EmitError::MidRecord { subpartition: lane });
         }
         self.renew(lane, len)
+    }
+}
+
+/// Records that are filled between two calls.
+#[cfg(feature = "std")]
+impl Lanes {
+    #[inline]
+    pub(super) fn reserve(&mut self, subpartition: usize, len: usize) -> Result<(), EmitError> {
+        self.reservation = None;
+        let lane = self.lane_of(subpartition)?;
+        self.check_fits_segment(len)?;
+        let framing = self.framing();
+        loop {
+            if let Lane::Open(builder) = &mut self.lanes[lane] {
+                let position = builder.position();
+                let header = framing.header(subpartition, position, len);
+                if let Some(mut spare) = builder.spare_exact(header.size() + len) {
+                    spare.prefetch(self.prefetch_distance);
+                    // What the caller skips must not be what the segment last held.
+                    spare.bytes_mut().fill(0);
+                    self.reservation = Some(Reservation { lane, position, header, len });
+                    return Ok(());
+                }
+            }
+            self.renew_between_records(lane, len)?;
+        }
+    }
+
+    #[inline]
+    pub(super) fn reserved(&mut self) -> Option<&mut [u8]> {
+        let (reservation, spare) = self.reserved_room()?;
+        Some(&mut spare.into_bytes()[reservation.header.size()..])
+    }
+
+    #[inline]
+    pub(super) fn commit(&mut self, len: usize) -> bool {
+        let Some((reservation, mut spare)) = self.reserved_room() else { return false };
+        if len > reservation.len {
+            return false;
+        }
+        reservation.header.write(len, spare.bytes_mut());
+        spare.count_record();
+        spare.publish(reservation.header.size() + len);
+        self.reservation = None;
+        self.end_record(reservation.lane, false);
+        true
+    }
+
+    /// The room stays even if a consumer has failed meanwhile, because the other consumers of a
+    /// broadcast must still get the record.
+    #[inline]
+    fn reserved_room(&mut self) -> Option<(Reservation, Spare<'_>)> {
+        let reservation = self.reservation?;
+        let Some(Lane::Open(builder)) = self.lanes.get_mut(reservation.lane) else { return None };
+        if builder.position() != reservation.position {
+            return None;
+        }
+        Some((reservation, builder.spare_reserved(reservation.header.size() + reservation.len)?))
     }
 }
 

@@ -203,6 +203,33 @@ impl ResultPartition {
     }
 }
 
+/// Writing in place, for a caller that can hold neither a closure nor a [`Draft`].
+#[cfg(feature = "std")]
+impl ResultPartition {
+    /// Sets aside room for a record of up to `len` bytes, which must fit a segment.
+    ///
+    /// There is one reservation at a time. Nothing is written unless it is
+    /// [committed](Self::commit), and any other use of its subpartition may void it.
+    #[inline]
+    pub fn try_reserve(&mut self, subpartition: usize, len: usize) -> Result<(), EmitError> {
+        self.lanes.reserve(subpartition, len)
+    }
+
+    /// The room that is reserved, if any is. It starts out zeroed, is aligned, and does not move.
+    #[inline]
+    pub fn reserved(&mut self) -> Option<&mut [u8]> {
+        self.lanes.reserved()
+    }
+
+    /// Emits the first `len` reserved bytes as a record. Returns false, and does nothing, unless
+    /// that many are reserved.
+    #[inline]
+    #[must_use]
+    pub fn commit(&mut self, len: usize) -> bool {
+        self.lanes.commit(len)
+    }
+}
+
 /// How many records of a bulk write have their subpartitions chosen at a time, on the stack.
 const CHOSEN_MAX: usize = if cfg!(feature = "std") { 256 } else { 16 };
 

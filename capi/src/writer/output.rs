@@ -1,0 +1,175 @@
+//! The order of a writer's calls. Rust's borrows and moves enforce it there, and this does for C.
+
+use std::mem;
+
+use penstock::{ChannelError, EmitError, InFlight, PendingRecord, Watch, Writer};
+
+use crate::error::{Failure, Result};
+use crate::failures::cannot_restore;
+use crate::key::Target;
+use crate::timeout::ready;
+
+pub(super) struct Output {
+    stage: Stage,
+    unfinished: Unfinished,
+}
+
+// With a tag of their own, these two enums are told apart by one comparison each.
+#[repr(u8)]
+#[expect(clippy::large_enum_variant, reason = "the handle is boxed already")]
+enum Stage {
+    Open(Writer),
+    Finished(std::result::Result<Watch, ChannelError>),
+    Failed,
+}
+
+/// What the caller has begun, and must complete before anything else.
+#[repr(u8)]
+enum Unfinished {
+    Nothing,
+    Reservation,
+    Record(PendingRecord),
+    Restore(InFlight),
+}
+
+impl Output {
+    pub(super) fn new(writer: Writer) -> Self {
+        Self { stage: Stage::Open(writer), unfinished: Unfinished::Nothing }
+    }
+
+    /// The writer, if it can take any call.
+    #[inline(always)]
+    pub(super) fn writer(&mut self) -> Result<&mut Writer> {
+        match (&mut self.stage, &self.unfinished) {
+            (Stage::Open(writer), Unfinished::Nothing) => Ok(writer),
+            (_, unfinished) => Err(unfinished.refuse()),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_mid_record(&self) -> bool {
+        matches!(self.unfinished, Unfinished::Record(_))
+    }
+
+    #[inline(always)]
+    pub(super) fn try_write(&mut self, target: Target<'_>, record: &[u8]) -> Result {
+        if !self.is_mid_record() {
+            let writer = self.writer()?;
+            match target.try_emit(writer, record) {
+                Err(EmitError::SpansSegments { .. }) => {}
+                outcome => return Ok(outcome?),
+            }
+            let pending = PendingRecord::new(target.select(writer, record)?, record.len());
+            self.unfinished = Unfinished::Record(pending);
+        }
+        self.continue_record(record)
+    }
+
+    #[cold]
+    fn continue_record(&mut self, record: &[u8]) -> Result {
+        match (&mut self.stage, &mut self.unfinished) {
+            (Stage::Open(writer), Unfinished::Record(pending))
+                if pending.record_len() == record.len() =>
+            {
+                let outcome = writer.try_write(pending, &record[pending.written()..]);
+                self.end_step(outcome)
+            }
+            (_, unfinished) => Err(unfinished.refuse()),
+        }
+    }
+
+    pub(super) fn try_restore(&mut self, saved: &[u8]) -> Result {
+        if !matches!(self.unfinished, Unfinished::Restore(_)) {
+            self.writer()?;
+            let in_flight = InFlight::from_bytes(saved).map_err(cannot_restore)?;
+            self.unfinished = Unfinished::Restore(in_flight);
+        }
+        match (&mut self.stage, &self.unfinished) {
+            (Stage::Open(writer), Unfinished::Restore(in_flight))
+                if in_flight.as_bytes().len() == saved.len() =>
+            {
+                let outcome = writer.try_restore(in_flight);
+                self.end_step(outcome)
+            }
+            (_, unfinished) => Err(unfinished.refuse()),
+        }
+    }
+
+    fn end_step(&mut self, outcome: std::result::Result<(), EmitError>) -> Result {
+        if let Err(EmitError::Full { .. }) = outcome {
+            return Err(Failure::PARTIAL);
+        }
+        self.unfinished = Unfinished::Nothing;
+        Ok(outcome?)
+    }
+
+    #[inline(always)]
+    pub(super) fn try_reserve(&mut self, subpartition: usize, len: usize) -> Result<*mut u8> {
+        let room = self.writer()?.try_reserve(subpartition, len)?.as_mut_ptr();
+        self.unfinished = Unfinished::Reservation;
+        Ok(room)
+    }
+
+    #[inline(always)]
+    pub(super) fn commit(&mut self, len: usize) -> Result {
+        if !self.reserving_writer()?.commit(len) {
+            return Err(Failure::invalid("`len` is more than was reserved"));
+        }
+        self.unfinished = Unfinished::Nothing;
+        Ok(())
+    }
+
+    pub(super) fn unreserve(&mut self) -> Result {
+        self.reserving_writer()?;
+        self.unfinished = Unfinished::Nothing;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn reserving_writer(&mut self) -> Result<&mut Writer> {
+        match (&mut self.stage, &self.unfinished) {
+            (Stage::Open(writer), Unfinished::Reservation) => Ok(writer),
+            _ => Err(Failure::misuse("no record is reserved")),
+        }
+    }
+
+    pub(super) fn try_finish(&mut self) -> Result {
+        if let Stage::Finished(delivery) = &mut self.stage {
+            return ready(delivery.as_mut().map_err(|error| *error)?.try_wait()?);
+        }
+        self.writer()?;
+        self.stage = Stage::Finished(self.take_writer()?.finish());
+        self.try_finish()
+    }
+
+    pub(super) fn fail(&mut self, reason: &str) -> Result {
+        self.take_writer()?.fail(reason);
+        // Dropping a record that is part-way fails its channel too, so the reason must come first.
+        self.unfinished = Unfinished::Nothing;
+        Ok(())
+    }
+
+    fn take_writer(&mut self) -> Result<Writer> {
+        match mem::replace(&mut self.stage, Stage::Failed) {
+            Stage::Open(writer) => Ok(writer),
+            ended => {
+                self.stage = ended;
+                Err(self.unfinished.refuse())
+            }
+        }
+    }
+}
+
+impl Unfinished {
+    /// With nothing unfinished, a call is refused only because the writer has ended.
+    #[cold]
+    #[inline(never)]
+    fn refuse(&self) -> Failure {
+        Failure::misuse(match self {
+            Self::Nothing => "the writer has been finished or failed",
+            Self::Reservation => "a record is reserved; commit or unreserve it first",
+            Self::Record(_) => "a large record is partly written; repeat that call first",
+            Self::Restore(_) => "a restore is partly done; repeat that call first",
+        })
+    }
+}

@@ -66,6 +66,14 @@ need_firmware_tools() {
   need size binutils
 }
 
+need_c_tools() {
+  need c++ g++
+  local tool
+  for tool in clang-format clang-tidy openssl pkg-config valgrind; do
+    need $tool $tool
+  done
+}
+
 # Installs what either RDMA binding is built with, and what the guest takes from this host.
 need_rdma() {
   local packages=(libibverbs-dev librdmacm-dev libclang-dev pkg-config cmake ibverbs-providers iproute2 perftest strace)
@@ -89,9 +97,9 @@ need_kafka() {
   export KAFKA_CLASSPATH="$cache/kafka-peer:$jars/*"
 }
 
-# Installs the linters and Kafka's Python client in $cache/python.
+# Installs the linters, NumPy and Kafka's Python client in $cache/python.
 need_python() {
-  local packages=(ruff==0.14.10 mypy==1.19.1 confluent-kafka==2.16.2)
+  local packages=(ruff==0.14.10 mypy==1.19.1 confluent-kafka==2.16.2 numpy==2.3.5)
   [ "$(cat "$cache/python/packages" 2> /dev/null)" != "${packages[*]}" ] || return 0
   python3 -c 'import ensurepip' 2> /dev/null || install_packages python3-venv
   python3 -m venv "$cache/python"

@@ -52,6 +52,11 @@ impl penstock_key {
         })
     }
 
+    #[inline(always)]
+    pub(crate) fn as_i64(&self) -> Option<i64> {
+        (self.kind == PENSTOCK_KEY_I64).then_some(self.number)
+    }
+
     /// For the calls that have no use for a subpartition, or for no key.
     pub(crate) unsafe fn key<'a>(&self) -> Result<AnyKey<'a>> {
         match self.target()? {

@@ -156,6 +156,22 @@ pub(crate) unsafe fn exclusive<'a, T: Opaque>(
     Ok(Exclusive(handle))
 }
 
+/// As [`exclusive`], for a short cut that cannot panic or run a callback, and so need not mark the
+/// handle. It is `None` wherever `exclusive` would fail.
+///
+/// # Safety
+///
+/// As for [`exclusive`].
+#[inline(always)]
+pub(crate) unsafe fn unmarked<'a, T: Opaque>(pointer: *mut T) -> Option<&'a mut T> {
+    let state = pointer.cast::<AtomicU32>();
+    // SAFETY: every handle begins with its word, whatever its type.
+    let found = unsafe { if state.is_aligned() { state.as_ref() } else { None } }?;
+    let is_idle = found.load(Ordering::Relaxed) == word(T::KIND, State::Idle);
+    // SAFETY: the word shows that it is of this type and in no call, and no other thread has it.
+    is_idle.then(|| unsafe { &mut *(*pointer.cast::<Handle<T>>()).value.get() })
+}
+
 impl<T: Opaque> Deref for Exclusive<'_, T> {
     type Target = T;
 

@@ -9,10 +9,10 @@ mod pointer;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub(crate) use callback::{Partitioner, find_key};
-pub(crate) use handle::{Kind, Opaque, Slot, exclusive, free, shared};
+pub(crate) use handle::{Kind, Opaque, Slot, exclusive, free, shared, unmarked};
 pub(crate) use pointer::{
     array, bytes, c_text, duplicate, input, input_output, nullable_bytes, optional,
-    optional_output, output, path, text,
+    optional_if_aligned, optional_output, output, path, text, valid_bytes,
 };
 
 use crate::code::{PENSTOCK_OK, penstock_code};

@@ -169,3 +169,26 @@ pub(crate) unsafe fn duplicate(descriptor: RawFd) -> Result<OwnedFd> {
         Failure::new(PENSTOCK_SYSTEM, format_args!("cannot use descriptor {descriptor}: {error}"))
     })
 }
+
+/// As [`optional`], for a short cut that leaves saying what is wrong to the long way.
+///
+/// # Safety
+///
+/// As for [`input`].
+#[inline(always)]
+pub(crate) unsafe fn optional_if_aligned<'a, T>(pointer: *const T) -> Option<Option<&'a T>> {
+    // SAFETY: it is aligned, and the caller vouches for the rest.
+    pointer.is_aligned().then(|| unsafe { pointer.as_ref() })
+}
+
+/// As [`bytes`], for the same short cut.
+///
+/// # Safety
+///
+/// As for [`bytes`].
+#[inline(always)]
+pub(crate) unsafe fn valid_bytes<'a, T>(pointer: *const T, len: usize) -> Option<&'a [u8]> {
+    let is_valid = !pointer.is_null() && len <= isize::MAX as usize;
+    // SAFETY: bytes need no alignment, and the caller vouches that there are so many.
+    is_valid.then(|| unsafe { slice::from_raw_parts(pointer.cast(), len) })
+}

@@ -46,6 +46,15 @@ impl Output {
         }
     }
 
+    /// As [`writer`](Self::writer), without the reason.
+    #[inline(always)]
+    pub(super) fn ready_writer(&mut self) -> Option<&mut Writer> {
+        match (&mut self.stage, &self.unfinished) {
+            (Stage::Open(writer), Unfinished::Nothing) => Some(writer),
+            _ => None,
+        }
+    }
+
     #[inline(always)]
     pub(super) fn is_mid_record(&self) -> bool {
         matches!(self.unfinished, Unfinished::Record(_))

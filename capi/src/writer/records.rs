@@ -3,8 +3,8 @@
 use std::ffi::c_void;
 
 use super::penstock_writer;
-use crate::boundary::{bytes, call, exclusive, output};
-use crate::code::penstock_code;
+use crate::boundary::{bytes, call, exclusive, optional_if_aligned, output, unmarked, valid_bytes};
+use crate::code::{PENSTOCK_OK, penstock_code};
 use crate::error::Result;
 use crate::key::{Target, penstock_key, select};
 use crate::timeout::wait;
@@ -15,6 +15,37 @@ use crate::timeout::wait;
 /// timeout passes during a larger one, the call returns PENSTOCK_PARTIAL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn penstock_writer_write(
+    writer: *mut penstock_writer,
+    key: *const penstock_key,
+    data: *const c_void,
+    len: usize,
+    timeout_ms: i32,
+) -> penstock_code {
+    if write_quickly(writer, key, data, len) == Some(true) {
+        return PENSTOCK_OK;
+    }
+    write_guarded(writer, key, data, len, timeout_ms)
+}
+
+/// A small record needs only to be copied. Guarding against a panic and marking the handle would double
+/// the stores that this takes, and those queue behind the record's own, which miss the cache.
+#[inline(always)]
+unsafe fn write_quickly(
+    writer: *mut penstock_writer,
+    key: *const penstock_key,
+    data: *const c_void,
+    len: usize,
+) -> Option<bool> {
+    let writer = unmarked(writer)?.output.ready_writer()?;
+    let key = match optional_if_aligned(key)? {
+        None => None,
+        Some(key) => Some(key.as_i64()?),
+    };
+    Some(writer.try_emit_quickly(key, valid_bytes(data, len)?))
+}
+
+#[inline(never)]
+unsafe extern "C" fn write_guarded(
     writer: *mut penstock_writer,
     key: *const penstock_key,
     data: *const c_void,

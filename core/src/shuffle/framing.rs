@@ -134,7 +134,8 @@ impl Tagged {
 }
 
 /// Writes `record`, which is shorter than [`LONG`], into exactly one byte more.
-#[inline]
+#[cfg_attr(feature = "std", inline(always))]
+#[cfg_attr(not(feature = "std"), inline)]
 pub(super) fn write_short(record: &[u8], into: &mut [u8]) {
     let len = record.len();
     let (tag, payload) = into.split_first_mut().expect("room for the tag");

@@ -207,6 +207,14 @@ impl Writer {
         })
     }
 
+    /// Writes a short record if that takes only a copy. Otherwise it does nothing and returns false.
+    /// It cannot wait, panic or call a partitioner, so the C interface need not guard it.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn try_emit_quickly(&mut self, key: Option<i64>, record: &[u8]) -> bool {
+        self.partitioner.is_none() && self.output.try_emit_quickly(key, record)
+    }
+
     /// Writes the next `bytes` of a record of any size, as far as there is room.
     ///
     /// On [`EmitError::Full`], call it again with the record from [`PendingRecord::written`] on.

@@ -150,7 +150,8 @@ impl Lanes {
     }
 
     /// The fast path. It returns false, having done nothing, if the record needs the general one.
-    #[inline]
+    #[cfg_attr(feature = "std", inline(always))]
+    #[cfg_attr(not(feature = "std"), inline)]
     pub(super) fn write_short(&mut self, subpartition: usize, record: &[u8]) -> bool {
         if record.len() < self.plain_below
             && let Some(Lane::Open(builder)) = self.lanes.get_mut(subpartition)

@@ -186,6 +186,22 @@ impl ResultPartition {
         self.lanes.write_short(subpartition, record)
     }
 
+    /// As [`try_emit_short`](Self::try_emit_short), where one of the commonest routes says.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn try_emit_quickly(&mut self, key: Option<i64>, record: &[u8]) -> bool {
+        // Only these lengths are copied without a call, for which registers would have to be saved.
+        if !(8..=16).contains(&record.len()) {
+            return false;
+        }
+        let Some(subpartition) = self.route.select_quickly(key) else { return false };
+        let is_written = self.lanes.write_short(subpartition, record);
+        if is_written {
+            self.route.advance_quickly();
+        }
+        is_written
+    }
+
     /// The general path of [`try_emit_to`](Self::try_emit_to).
     #[doc(hidden)]
     #[inline(never)]

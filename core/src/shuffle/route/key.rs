@@ -80,7 +80,8 @@ fn polynomial(start: i32, units: impl Iterator<Item = i32>) -> i32 {
 }
 
 /// The magnitude of the four-byte Murmur3 of `hash_code`, with `i32::MIN` counted as 0.
-#[inline]
+#[cfg_attr(feature = "std", inline(always))]
+#[cfg_attr(not(feature = "std"), inline)]
 pub(super) fn spread(hash_code: i32) -> u32 {
     let word = hash_code.cast_unsigned().wrapping_mul(0xcc9e_2d51).rotate_left(15);
     let mut hash = word.wrapping_mul(0x1b87_3593).rotate_left(13);

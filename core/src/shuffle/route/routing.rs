@@ -211,6 +211,24 @@ impl Route {
         }
     }
 
+    /// Where the next record goes, if that takes neither a division nor the caller's own code.
+    #[inline(always)]
+    pub(crate) fn select_quickly(&self, key: Option<i64>) -> Option<usize> {
+        match (&self.kind, key) {
+            (Kind::RoundRobin { .. } | Kind::First | Kind::Broadcast, _) => Some(self.next),
+            (Kind::MaskedKeyGroups { .. }, Some(key)) => Some(self.select_keyed(key)),
+            _ => None,
+        }
+    }
+
+    /// Moves on from a record that [`select_quickly`](Self::select_quickly) has placed.
+    #[inline(always)]
+    pub(crate) fn advance_quickly(&mut self) {
+        if let Kind::RoundRobin { .. } = self.kind {
+            self.next = if self.next + 1 == self.subpartitions { 0 } else { self.next + 1 };
+        }
+    }
+
     /// Whether every record goes to the first subpartition, given whether it has a key.
     pub(crate) fn is_always_first(&self, has_key: bool) -> bool {
         match self.kind {

@@ -45,7 +45,7 @@
 // There is nothing more: the stream has ended well, or the index is past the last.
 #define PENSTOCK_END 2
 
-// The timeout passed part of the way through a large record or a restore. The writer takes nothing
+// The timeout passed before the last piece of a large record or a restore. The writer takes nothing
 // else until the same call has been repeated with the same bytes, and has completed.
 #define PENSTOCK_PARTIAL 3
 
@@ -841,8 +841,8 @@ penstock_code penstock_writer_take_in_flight(struct penstock_writer *writer,
                                              struct penstock_bytes *in_flight,
                                              int32_t timeout_ms);
 
-// Writes again what a writer with the same route saved. Call it before writing anything else. It
-// waits for room, so the consumers must run. If the timeout passes, it returns PENSTOCK_PARTIAL.
+// Writes again what a writer with the same route saved. Call it once, before writing anything.
+// It waits for room, so the consumers must run. If the timeout passes, it returns PENSTOCK_PARTIAL.
 penstock_code penstock_writer_restore(struct penstock_writer *writer,
                                       const void *data,
                                       size_t len,

@@ -14,7 +14,7 @@ pub const PENSTOCK_OK: i32 = 0;
 pub const PENSTOCK_AGAIN: i32 = 1;
 /// There is nothing more: the stream has ended well, or the index is past the last.
 pub const PENSTOCK_END: i32 = 2;
-/// The timeout passed part of the way through a large record or a restore. The writer takes nothing
+/// The timeout passed before the last piece of a large record or a restore. The writer takes nothing
 /// else until the same call has been repeated with the same bytes, and has completed.
 pub const PENSTOCK_PARTIAL: i32 = 3;
 /// An argument or an option is null, malformed or out of range.

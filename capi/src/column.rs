@@ -45,6 +45,7 @@ impl penstock_column {
                 bytes(self.data, self.data_len, "data")?,
                 array(self.large_offsets, offset_count, "large_offsets")?,
             ),
+            (0, true, true) if self.count == 0 => Values::Fixed(&[], 1),
             _ => {
                 let rule = "a column needs exactly one of `size`, `offsets` and `large_offsets`";
                 return Err(Failure::invalid(rule));
@@ -55,6 +56,7 @@ impl penstock_column {
     /// `T` must be an integer.
     pub(crate) unsafe fn numbers<'a, T>(&self) -> Result<&'a [T]> {
         match self.values()? {
+            _ if self.count == 0 => Ok(&[]),
             Values::Fixed(_, size) if size == size_of::<T>() => {
                 array(self.data.cast(), self.count, "data")
             }

@@ -93,7 +93,7 @@ unsafe fn select_by_any(key: &penstock_key, writer: &mut Writer, record: &[u8]) 
     key.target()?.select(writer, record)
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub(crate) enum AnyKey<'a> {
     I32(i32),
     I64(i64),
@@ -133,7 +133,7 @@ impl Key for AnyKey<'_> {
 }
 
 /// How a record finds its subpartition.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub(crate) enum Target<'a> {
     Route,
     Key(AnyKey<'a>),

@@ -46,3 +46,4 @@ pub mod log;
 pub mod metrics;
 
 mod failures;
+mod fingerprint;

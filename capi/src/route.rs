@@ -86,6 +86,13 @@ impl penstock_route {
         })
     }
 
+    /// For a call that opens no writer, which would check it.
+    fn checked(&self) -> Result<Route> {
+        let route = self.of_producer(0)?;
+        route.check()?;
+        Ok(route)
+    }
+
     pub(crate) unsafe fn partitioner(&self) -> Result<Option<Partitioner>> {
         let is_custom = self.kind == PENSTOCK_ROUTE_CUSTOM;
         is_custom.then(|| Partitioner::new(self.choose, self.context)).transpose()
@@ -100,7 +107,7 @@ pub unsafe extern "C" fn penstock_route_key_group(
     group: *mut u32,
 ) -> penstock_code {
     call(|| {
-        let found = input(route, "route")?.of_producer(0)?.key_group(input(key, "key")?.key()?);
+        let found = input(route, "route")?.checked()?.key_group(input(key, "key")?.key()?);
         let found = found.ok_or_else(|| Failure::invalid("the route has no key groups"))?;
         output(group, "group")?.write(found as u32);
         Ok(())
@@ -117,7 +124,7 @@ pub unsafe extern "C" fn penstock_route_key_group_range(
     end: *mut u32,
 ) -> penstock_code {
     call(|| {
-        let range = input(route, "route")?.of_producer(0)?.key_group_range(consumer as usize);
+        let range = input(route, "route")?.checked()?.key_group_range(consumer as usize);
         let refuse = || Failure::invalid("the route has no key groups, or no such consumer");
         let range = range.ok_or_else(refuse)?;
         output(first, "first")?.write(range.start as u32);

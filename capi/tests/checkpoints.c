@@ -42,16 +42,26 @@ static void restore_without_waiting(penstock_node *node, penstock_bytes saved) {
     EQUAL(penstock_writer_restore(writer, saved.data, saved.len, 1), PENSTOCK_PARTIAL);
     MISUSE(write_text(writer, "early"), "restore");
     int64_t read = 0;
-    for (int turns = 0; read < RECORDS; turns++) {
+    penstock_code code = PENSTOCK_PARTIAL;
+    for (int turns = 0; code == PENSTOCK_PARTIAL; turns++) {
         TRUE(turns < RECORDS);
-        TRUE(penstock_writer_restore(writer, saved.data, saved.len, 0) >= 0);
+        code = penstock_writer_restore(writer, saved.data, saved.len, 0);
         for (int64_t number; read_number(gate, &number) == PENSTOCK_OK; read++) {
             EQUAL(number, read);
         }
     }
+    OK(code);
+    EQUAL(read, RECORDS);
+    MISUSE(penstock_writer_restore(writer, saved.data, saved.len, 0), "once");
     end(writer);
     EQUAL(skip(gate), PENSTOCK_END);
     penstock_gate_free(gate);
+
+    penstock_writer *late = open_writer(node, "late", PENSTOCK_ROUTE_KEY, 1, NULL);
+    penstock_key key = {.kind = PENSTOCK_KEY_I64};
+    OK(penstock_writer_write(late, &key, &read, sizeof read, PENSTOCK_FOREVER));
+    MISUSE(penstock_writer_restore(late, saved.data, saved.len, 0), "before it writes");
+    penstock_writer_free(late);
 }
 
 static void deal(penstock_node *node, penstock_saved_edge *saved, penstock_route route) {
@@ -66,12 +76,14 @@ static void deal(penstock_node *node, penstock_saved_edge *saved, penstock_route
             .node = "local", .partition = partition, .subpartition = consumer};
         penstock_gate *gate = open_source(node, PENSTOCK_EDGE_PIPELINED, source, NULL);
         OK(penstock_gate_restore(gate, dealt[consumer].data, dealt[consumer].len));
+        MISUSE(penstock_gate_restore(gate, dealt[consumer].data, dealt[consumer].len), "already");
         penstock_key key = {.kind = PENSTOCK_KEY_I64};
         for (; read_number(gate, &key.number) == PENSTOCK_OK; read++) {
             uint32_t owner;
             OK(penstock_writer_select(writer, &key, &owner));
             EQUAL(owner, consumer);
         }
+        MISUSE(penstock_gate_restore(gate, dealt[consumer].data, dealt[consumer].len), "is read");
         penstock_gate_free(gate);
     }
     EQUAL(read, RECORDS);
@@ -106,6 +118,9 @@ int main(void) {
     penstock_bytes of_writer;
     OK(penstock_writer_write_event(writer, &barrier, 0));
     OK(penstock_writer_take_in_flight(writer, &of_writer, PATIENCE_MS));
+    penstock_bytes again;
+    MISUSE(penstock_writer_take_in_flight(writer, &again, 0), "once");
+    MISUSE(penstock_writer_write_event(writer, &barrier, 0), "above the last");
     EQUAL(next(gate, PENSTOCK_READ_EVENTS)->event.kind, PENSTOCK_EVENT_UNALIGNED_BARRIER);
     const penstock_item *saved = next(gate, PENSTOCK_READ_EVENTS);
     EQUAL(saved->kind, PENSTOCK_ITEM_SAVED);

@@ -236,9 +236,14 @@ static void a_partial_record_must_be_completed(void) {
     TRUE(now_ms() - before >= 30);
     EQUAL(penstock_writer_wait_available(writer, 0), PENSTOCK_MISUSE);
     MISUSE(write_text(writer, "other"), "partly written");
+    static const char as_long[LARGE] = "another record";
+    MISUSE(penstock_writer_write(writer, NULL, as_long, LARGE, 0), "partly written");
+    penstock_key key = {.kind = PENSTOCK_KEY_I64};
+    MISUSE(penstock_writer_write(writer, &key, bytes, LARGE, 0), "partly written");
+    EQUAL(penstock_writer_write(writer, NULL, bytes, LARGE, 0), PENSTOCK_PARTIAL);
     MISUSE(penstock_writer_finish(writer, 0), "partly written");
     size_t written = 0;
-    penstock_column none = {.size = 1};
+    penstock_column none = {0};
     MISUSE(penstock_writer_write_bulk(writer, 0, NULL, &none, &written, 0), "partly written");
 
     OK(penstock_writer_fail(writer, "I give up"));
@@ -246,6 +251,28 @@ static void a_partial_record_must_be_completed(void) {
     penstock_writer_free(writer);
     penstock_gate_free(gate);
     penstock_node_free(node);
+}
+
+static void a_failed_consumer_loses_only_its_turn(penstock_node *node, int is_bulk,
+                                                  int32_t timeout_ms) {
+    char edge[32];
+    snprintf(edge, sizeof edge, "turns.%d.%d", is_bulk, timeout_ms < 0);
+    penstock_writer *writer = open_writer(node, edge, PENSTOCK_ROUTE_REBALANCE, 2, NULL);
+    penstock_gate *gate = open_gate(node, "local", edge, 0);
+    OK(penstock_gate_fail(gate, "gone"));
+    penstock_gate_free(gate);
+    int failures = 0;
+    for (int i = 0; i < 10; i++) {
+        penstock_column column = {.data = "x", .count = 1, .size = 1};
+        size_t written = 0;
+        penstock_code code =
+            is_bulk ? penstock_writer_write_bulk(writer, 0, NULL, &column, &written, timeout_ms)
+                    : penstock_writer_write(writer, NULL, "x", 1, timeout_ms);
+        TRUE(code == PENSTOCK_OK || code == PENSTOCK_CHANNEL_FAILED);
+        failures += code != PENSTOCK_OK;
+    }
+    EQUAL(failures, 5);
+    penstock_writer_free(writer);
 }
 
 static void records_of_one_size_are_strided_and_aligned(penstock_node *node) {
@@ -295,6 +322,10 @@ static void routes(penstock_node *node) {
     EQUAL(subpartition_of(node, flink, (penstock_key){.kind = PENSTOCK_KEY_I32}), 5);
     EQUAL(subpartition_of(node, kafka, foobar), (-790332482 & 0x7fffffff) % 100);
 
+    uint32_t group;
+    flink.key_groups = 3;
+    INVALID(penstock_route_key_group(&flink, &foobar, &group), "maximum parallelism");
+
     int calls = 0;
     penstock_route custom = {
         .kind = PENSTOCK_ROUTE_CUSTOM, .consumers = 10, .choose = by_last_byte, .context = &calls};
@@ -327,6 +358,10 @@ int main(void) {
     penstock_node *node = start(NULL);
     records_of_one_size_are_strided_and_aligned(node);
     routes(node);
+    for (int is_bulk = 0; is_bulk < 2; is_bulk++) {
+        a_failed_consumer_loses_only_its_turn(node, is_bulk, 0);
+        a_failed_consumer_loses_only_its_turn(node, is_bulk, PENSTOCK_FOREVER);
+    }
     penstock_node_free(node);
     return 0;
 }

@@ -177,8 +177,11 @@ pub(crate) unsafe fn duplicate(descriptor: RawFd) -> Result<OwnedFd> {
 /// As for [`input`].
 #[inline(always)]
 pub(crate) unsafe fn optional_if_aligned<'a, T>(pointer: *const T) -> Option<Option<&'a T>> {
+    if !pointer.is_aligned() {
+        return None;
+    }
     // SAFETY: it is aligned, and the caller vouches for the rest.
-    pointer.is_aligned().then(|| unsafe { pointer.as_ref() })
+    Some(unsafe { pointer.as_ref() })
 }
 
 /// As [`bytes`], for the same short cut.

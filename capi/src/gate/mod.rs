@@ -14,6 +14,7 @@ use crate::boundary::{Kind, Opaque, Slot, bytes, call, exclusive, free, output, 
 use crate::code::penstock_code;
 use crate::error::{Failure, Result};
 use crate::failures::cannot_restore;
+use crate::fingerprint::Fingerprint;
 use crate::names::penstock_position;
 use crate::watch::penstock_watch;
 
@@ -26,6 +27,10 @@ pub struct penstock_gate {
     /// The runtime panics at an index beyond these counts.
     channels: usize,
     inputs: usize,
+    /// After a read it is too late to restore.
+    has_read: bool,
+    /// Restoring any of these again would repeat its records.
+    restored: Vec<Fingerprint>,
     loan: Loan,
     node: Node,
 }
@@ -75,6 +80,7 @@ pub unsafe extern "C" fn penstock_gate_union(
         gate.gate = Some(gate.take()?.union(other.take()?)?);
         gate.channels += other.channels;
         gate.inputs += other.inputs;
+        gate.restored.append(&mut other.restored);
         Ok(())
     })
 }
@@ -133,8 +139,18 @@ pub unsafe extern "C" fn penstock_gate_restore(
 ) -> penstock_code {
     call(|| {
         let mut gate = exclusive(gate, "gate")?;
-        let in_flight = InFlight::from_bytes(bytes(data, len, "data")?).map_err(cannot_restore)?;
-        gate.get()?.restore(&in_flight).map_err(cannot_restore)
+        let saved = bytes(data, len, "data")?;
+        let in_flight = InFlight::from_bytes(saved).map_err(cannot_restore)?;
+        let given = Fingerprint::of(saved);
+        if gate.has_read {
+            return Err(Failure::misuse("a gate is restored before it is read"));
+        }
+        if !in_flight.is_empty() && gate.restored.contains(&given) {
+            return Err(Failure::misuse("the gate has restored this data already"));
+        }
+        gate.get()?.restore(&in_flight).map_err(cannot_restore)?;
+        gate.restored.push(given);
+        Ok(())
     })
 }
 

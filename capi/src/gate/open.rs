@@ -48,6 +48,8 @@ pub unsafe extern "C" fn penstock_gate_open(
             gate: Some(gate),
             channels: count,
             inputs: 1,
+            has_read: false,
+            restored: Vec::new(),
             loan: Loan::default(),
             node: node.clone(),
         });

@@ -28,8 +28,9 @@ pub unsafe extern "C" fn penstock_gate_read(
     timeout_ms: i32,
 ) -> penstock_code {
     call(|| {
-        let penstock_gate { gate, node, .. } = &mut *exclusive(gate, "gate")?;
+        let penstock_gate { gate, has_read, node, .. } = &mut *exclusive(gate, "gate")?;
         let gate = gate.as_mut().ok_or_else(gone)?;
+        *has_read = true;
         let record = output(record, "record")?;
         wait(
             &*node,
@@ -54,8 +55,9 @@ pub unsafe extern "C" fn penstock_gate_next(
     timeout_ms: i32,
 ) -> penstock_code {
     call(|| {
-        let penstock_gate { gate, loan, node, .. } = &mut *exclusive(gate, "gate")?;
+        let penstock_gate { gate, has_read, loan, node, .. } = &mut *exclusive(gate, "gate")?;
         let gate = gate.as_mut().ok_or_else(gone)?;
+        *has_read = true;
         let item = output(item, "item")?;
         if flags & !(PENSTOCK_READ_EVENTS | PENSTOCK_READ_BULK | PENSTOCK_READ_STRIDED) != 0 {
             return Err(Failure::invalid("`flags` has a bit that is none of PENSTOCK_READ_*"));
@@ -86,8 +88,9 @@ pub unsafe extern "C" fn penstock_gate_next_urgent(
     timeout_ms: i32,
 ) -> penstock_code {
     call(|| {
-        let penstock_gate { gate, loan, node, .. } = &mut *exclusive(gate, "gate")?;
+        let penstock_gate { gate, has_read, loan, node, .. } = &mut *exclusive(gate, "gate")?;
         let gate = gate.as_mut().ok_or_else(gone)?;
+        *has_read = true;
         let item = output(item, "item")?;
         wait(&*node, timeout_ms, || {
             item.write(loan.lend(ready(gate.try_next_urgent()?)?, false));

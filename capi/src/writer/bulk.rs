@@ -1,7 +1,8 @@
 //! Writing many records in one call.
 
-use penstock::{Bulk, EmitError, Keys};
+use penstock::{Bulk, Keys};
 
+use super::output::needs_selecting;
 use super::{Output, penstock_writer};
 use crate::boundary::{call, exclusive, input, input_output};
 use crate::code::penstock_code;
@@ -45,7 +46,7 @@ pub unsafe extern "C" fn penstock_writer_write_bulk(
             return wait(&*node, timeout_ms, || columns.try_write(output, written));
         }
         let mut bulk = columns.skip(*written);
-        let outcome = output.writer()?.emit_bulk(&mut bulk);
+        let outcome = output.writing()?.emit_bulk(&mut bulk);
         *written += bulk.written();
         Ok(outcome?)
     })
@@ -66,14 +67,14 @@ impl<'a> Columns<'a> {
         }
     }
 
-    /// The runtime's call stops at a record that is larger than a segment, so that one goes singly.
+    /// The runtime's call stops at a record that is too large or has no consumer, so that one goes singly.
     fn try_write(&self, output: &mut Output, written: &mut usize) -> Result {
         loop {
             if !output.is_mid_record() {
                 let mut bulk = self.skip(*written);
-                let outcome = output.writer()?.try_emit_bulk(&mut bulk);
+                let outcome = output.writing()?.try_emit_bulk(&mut bulk);
                 *written += bulk.written();
-                if !matches!(outcome, Err(EmitError::SpansSegments { .. })) {
+                if !outcome.as_ref().is_err_and(needs_selecting) {
                     return Ok(outcome?);
                 }
             }

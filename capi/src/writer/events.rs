@@ -2,6 +2,8 @@
 
 use std::ffi::c_void;
 
+use penstock::Event;
+
 use super::penstock_writer;
 use crate::boundary::{bytes, call, exclusive, input, output};
 use crate::code::penstock_code;
@@ -9,6 +11,13 @@ use crate::error::Failure;
 use crate::event::penstock_event;
 use crate::names::penstock_bytes;
 use crate::timeout::{ready, wait};
+
+/// What the order of a writer's checkpoint calls is checked against.
+#[derive(Default)]
+pub(super) struct Barriers {
+    last_checkpoint: Option<u64>,
+    can_take_in_flight: bool,
+}
 
 /// Writes an event to every subpartition that has not failed or, with PENSTOCK_AGAIN, to none.
 ///
@@ -21,13 +30,28 @@ pub unsafe extern "C" fn penstock_writer_write_event(
     timeout_ms: i32,
 ) -> penstock_code {
     call(|| {
-        let penstock_writer { output, node, .. } = &mut *exclusive(writer, "writer")?;
+        let penstock_writer { output, barriers, node, .. } = &mut *exclusive(writer, "writer")?;
         let event = input(event, "event")?.event()?;
-        let writer = output.writer()?;
-        if timeout_ms < 0 {
-            return Ok(writer.emit_event(event)?);
+        let writer = output.writing()?;
+        if let Event::Barrier(barrier) = event
+            && barriers.last_checkpoint >= Some(barrier.checkpoint)
+        {
+            return Err(Failure::misuse("a barrier's checkpoint must be above the last one's"));
         }
-        wait(&*node, timeout_ms, || Ok(writer.try_emit_event(event)?))
+        if timeout_ms < 0 {
+            writer.emit_event(event)?;
+        } else {
+            wait(&*node, timeout_ms, || Ok(writer.try_emit_event(event)?))?;
+            if matches!(event, Event::Barrier(_) | Event::Cancel(_)) {
+                // A `try_` call sends nothing itself. A failed subpartition is no error of an event.
+                let _ = writer.flush();
+            }
+        }
+        if let Event::Barrier(barrier) = event {
+            barriers.last_checkpoint = Some(barrier.checkpoint);
+            barriers.can_take_in_flight = true;
+        }
+        Ok(())
     })
 }
 
@@ -43,16 +67,21 @@ pub unsafe extern "C" fn penstock_writer_take_in_flight(
 ) -> penstock_code {
     call(|| {
         let lent = output(in_flight, "in_flight")?;
-        let penstock_writer { output, in_flight, node } = &mut *exclusive(writer, "writer")?;
+        let penstock_writer { output, in_flight, barriers, node } =
+            &mut *exclusive(writer, "writer")?;
         let writer = output.writer()?;
+        if !barriers.can_take_in_flight {
+            return Err(Failure::misuse("data in flight is taken once after each barrier"));
+        }
         *in_flight = wait(&*node, timeout_ms, || ready(writer.try_take_in_flight()))?;
+        barriers.can_take_in_flight = false;
         lent.write(in_flight.as_bytes().into());
         Ok(())
     })
 }
 
-/// Writes again what a writer with the same route saved. Call it before writing anything else. It
-/// waits for room, so the consumers must run. If the timeout passes, it returns PENSTOCK_PARTIAL.
+/// Writes again what a writer with the same route saved. Call it once, before writing anything.
+/// It waits for room, so the consumers must run. If the timeout passes, it returns PENSTOCK_PARTIAL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn penstock_writer_restore(
     writer: *mut penstock_writer,

@@ -27,6 +27,7 @@ pub struct penstock_writer {
     output: Output,
     /// This is lent to the caller.
     in_flight: InFlight,
+    barriers: events::Barriers,
     node: Node,
 }
 

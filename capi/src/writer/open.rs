@@ -37,7 +37,12 @@ impl Opening {
                 writer.with_partitioner(move |bytes, count| partitioner.choose(bytes, count))?;
         }
         let output = Output::new(writer);
-        Ok(penstock_writer { output, in_flight: InFlight::default(), node: node.clone() })
+        Ok(penstock_writer {
+            output,
+            in_flight: InFlight::default(),
+            barriers: Default::default(),
+            node: node.clone(),
+        })
     }
 }
 

@@ -6,12 +6,15 @@ use penstock::{ChannelError, EmitError, InFlight, PendingRecord, Watch, Writer};
 
 use crate::error::{Failure, Result};
 use crate::failures::cannot_restore;
+use crate::fingerprint::Fingerprint;
 use crate::key::Target;
 use crate::timeout::ready;
 
 pub(super) struct Output {
     stage: Stage,
     unfinished: Unfinished,
+    /// Whether anything has been written or restored, after which it is too late to restore.
+    has_written: bool,
 }
 
 // With a tag of their own, these two enums are told apart by one comparison each.
@@ -28,13 +31,13 @@ enum Stage {
 enum Unfinished {
     Nothing,
     Reservation,
-    Record(PendingRecord),
-    Restore(InFlight),
+    Record(PendingRecord, Fingerprint),
+    Restore(InFlight, Fingerprint),
 }
 
 impl Output {
     pub(super) fn new(writer: Writer) -> Self {
-        Self { stage: Stage::Open(writer), unfinished: Unfinished::Nothing }
+        Self { stage: Stage::Open(writer), unfinished: Unfinished::Nothing, has_written: false }
     }
 
     /// The writer, if it can take any call.
@@ -46,7 +49,15 @@ impl Output {
         }
     }
 
-    /// As [`writer`](Self::writer), without the reason.
+    /// As [`writer`](Self::writer), for a call that writes.
+    #[inline(always)]
+    pub(super) fn writing(&mut self) -> Result<&mut Writer> {
+        self.has_written = true;
+        self.writer()
+    }
+
+    /// As [`writer`](Self::writer), without the reason. It is for writing to a segment that an
+    /// earlier write has opened.
     #[inline(always)]
     pub(super) fn ready_writer(&mut self) -> Option<&mut Writer> {
         match (&mut self.stage, &self.unfinished) {
@@ -57,28 +68,33 @@ impl Output {
 
     #[inline(always)]
     pub(super) fn is_mid_record(&self) -> bool {
-        matches!(self.unfinished, Unfinished::Record(_))
+        matches!(self.unfinished, Unfinished::Record(..))
     }
 
     #[inline(always)]
     pub(super) fn try_write(&mut self, target: Target<'_>, record: &[u8]) -> Result {
-        if !self.is_mid_record() {
-            let writer = self.writer()?;
-            match target.try_emit(writer, record) {
-                Err(EmitError::SpansSegments { .. }) => {}
-                outcome => return Ok(outcome?),
-            }
-            let pending = PendingRecord::new(target.select(writer, record)?, record.len());
-            self.unfinished = Unfinished::Record(pending);
+        if self.is_mid_record() {
+            return self.continue_record(target, record);
         }
-        self.continue_record(record)
+        match target.try_emit(self.writing()?, record) {
+            Err(error) if needs_selecting(&error) => self.begin_record(target, record),
+            outcome => Ok(outcome?),
+        }
     }
 
     #[cold]
-    fn continue_record(&mut self, record: &[u8]) -> Result {
+    fn begin_record(&mut self, target: Target<'_>, record: &[u8]) -> Result {
+        let pending = PendingRecord::new(target.select(self.writer()?, record)?, record.len());
+        self.unfinished = Unfinished::Record(pending, Fingerprint::of_sample(target, record));
+        self.continue_record(target, record)
+    }
+
+    #[cold]
+    fn continue_record(&mut self, target: Target<'_>, record: &[u8]) -> Result {
         match (&mut self.stage, &mut self.unfinished) {
-            (Stage::Open(writer), Unfinished::Record(pending))
-                if pending.record_len() == record.len() =>
+            (Stage::Open(writer), Unfinished::Record(pending, begun))
+                if pending.record_len() == record.len()
+                    && *begun == Fingerprint::of_sample(target, record) =>
             {
                 let outcome = writer.try_write(pending, &record[pending.written()..]);
                 self.end_step(outcome)
@@ -88,16 +104,21 @@ impl Output {
     }
 
     pub(super) fn try_restore(&mut self, saved: &[u8]) -> Result {
-        if !matches!(self.unfinished, Unfinished::Restore(_)) {
+        let given = Fingerprint::of_sample((), saved);
+        if !matches!(self.unfinished, Unfinished::Restore(..)) {
             self.writer()?;
+            if self.has_written {
+                return Err(Failure::misuse(
+                    "a writer is restored once, before it writes anything",
+                ));
+            }
             let in_flight = InFlight::from_bytes(saved).map_err(cannot_restore)?;
-            self.unfinished = Unfinished::Restore(in_flight);
+            self.unfinished = Unfinished::Restore(in_flight, given);
         }
         match (&mut self.stage, &self.unfinished) {
-            (Stage::Open(writer), Unfinished::Restore(in_flight))
-                if in_flight.as_bytes().len() == saved.len() =>
-            {
+            (Stage::Open(writer), Unfinished::Restore(in_flight, begun)) if *begun == given => {
                 let outcome = writer.try_restore(in_flight);
+                self.has_written = !matches!(outcome, Err(EmitError::CannotRestore(_)));
                 self.end_step(outcome)
             }
             (_, unfinished) => Err(unfinished.refuse()),
@@ -114,7 +135,7 @@ impl Output {
 
     #[inline(always)]
     pub(super) fn try_reserve(&mut self, subpartition: usize, len: usize) -> Result<*mut u8> {
-        let room = self.writer()?.try_reserve(subpartition, len)?.as_mut_ptr();
+        let room = self.writing()?.try_reserve(subpartition, len)?.as_mut_ptr();
         self.unfinished = Unfinished::Reservation;
         Ok(room)
     }
@@ -169,6 +190,15 @@ impl Output {
     }
 }
 
+/// Whether the route must move on past a record that a `try_` call has refused. A large record goes
+/// in pieces instead. Any other is refused again, as in a call without a timeout, so that one failed
+/// consumer does not hold up a route that takes turns.
+#[inline(always)]
+pub(super) fn needs_selecting(error: &EmitError) -> bool {
+    use EmitError::{Failed, SpansSegments, TooLarge};
+    matches!(error, SpansSegments { .. } | Failed { .. } | TooLarge { .. })
+}
+
 impl Unfinished {
     /// With nothing unfinished, a call is refused only because the writer has ended.
     #[cold]
@@ -177,8 +207,8 @@ impl Unfinished {
         Failure::misuse(match self {
             Self::Nothing => "the writer has been finished or failed",
             Self::Reservation => "a record is reserved; commit or unreserve it first",
-            Self::Record(_) => "a large record is partly written; repeat that call first",
-            Self::Restore(_) => "a restore is partly done; repeat that call first",
+            Self::Record(..) => "a large record is partly written; repeat that call first",
+            Self::Restore(..) => "a restore is partly done; repeat that call first",
         })
     }
 }

@@ -58,7 +58,7 @@ unsafe extern "C" fn write_guarded(
         if timeout_ms >= 0 || handle.output.is_mid_record() {
             return write_within(&mut handle, key, record, timeout_ms);
         }
-        let writer = handle.output.writer()?;
+        let writer = handle.output.writing()?;
         let subpartition = select(key, writer, record)?;
         Ok(writer.emit_to(subpartition, record)?)
     })

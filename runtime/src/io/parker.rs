@@ -1,6 +1,8 @@
 //! A waker for a thread, which may be spinning, parked, or asleep on a reactor's poller.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
@@ -37,11 +39,26 @@ impl Local {
 
 thread_local! {
     static LOCAL: Local = Local::new();
+    // This has no destructor, so it can be used for as long as the thread runs.
+    static LATE: RefCell<ManuallyDrop<Option<Rc<Local>>>> = RefCell::default();
 }
 
-/// A node that is dropped by another thread-local's destructor gets a fresh parker.
 pub(super) fn with_local<T>(mut work: impl FnMut(&Local) -> T) -> T {
-    LOCAL.try_with(&mut work).unwrap_or_else(|_| work(&Local::new()))
+    LOCAL.try_with(&mut work).unwrap_or_else(|_| with_late_local(work))
+}
+
+/// Serves a call from a thread-local's destructor or from C's `atexit`, when `LOCAL` may be gone.
+/// The calls within it share its parker, or it would sleep on one that nobody wakes.
+#[cold]
+fn with_late_local<T>(work: impl FnOnce(&Local) -> T) -> T {
+    if let Some(outer) = LATE.with(|late| Option::clone(&late.borrow())) {
+        return work(&outer);
+    }
+    let local = Rc::new(Local::new());
+    LATE.with(|late| **late.borrow_mut() = Some(local.clone()));
+    let result = work(&local);
+    LATE.with(|late| **late.borrow_mut() = None);
+    result
 }
 
 /// Polls once, so that this thread's next `Node::poll` returns when the call can go on.

@@ -84,6 +84,10 @@ impl Writer {
         self.push_full_segments();
         match emitted {
             Err(error) if needs_waiting(&error) => self.output.select_next(bulk).map(Some),
+            // The route moves on past a record that is refused, as it does in `emit`.
+            Err(EmitError::Failed { .. } | EmitError::TooLarge { .. }) => {
+                self.output.select_next(bulk).map(Some)
+            }
             emitted => emitted.map(|()| None),
         }
     }

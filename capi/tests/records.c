@@ -303,6 +303,23 @@ static uint32_t by_last_byte(void *calls, const void *data, size_t len, uint32_t
     return ((const unsigned char *)data)[len - 1] % consumers;
 }
 
+static void a_custom_route_is_asked_once_about_a_large_record(penstock_node *node) {
+    int calls = 0;
+    penstock_route route = {
+        .kind = PENSTOCK_ROUTE_CUSTOM, .consumers = 2, .choose = by_last_byte, .context = &calls};
+    penstock_partition partition = {.edge = "asked"};
+    penstock_writer *writer;
+    OK(penstock_writer_open(node, &partition, &route, NULL, &writer));
+    static const char record[40000];
+    OK(penstock_writer_write(writer, NULL, record, sizeof record, PATIENCE_MS));
+    EQUAL(calls, 1);
+    penstock_column column = {.data = record, .count = 1, .size = sizeof record};
+    size_t written = 0;
+    OK(penstock_writer_write_bulk(writer, 0, NULL, &column, &written, PATIENCE_MS));
+    EQUAL(calls, 2);
+    penstock_writer_free(writer);
+}
+
 static uint32_t subpartition_of(penstock_node *node, penstock_route route, penstock_key key) {
     static uint32_t attempt;
     penstock_partition partition = {.edge = "routes", .attempt = attempt++};
@@ -358,6 +375,7 @@ int main(void) {
     penstock_node *node = start(NULL);
     records_of_one_size_are_strided_and_aligned(node);
     routes(node);
+    a_custom_route_is_asked_once_about_a_large_record(node);
     for (int is_bulk = 0; is_bulk < 2; is_bulk++) {
         a_failed_consumer_loses_only_its_turn(node, is_bulk, 0);
         a_failed_consumer_loses_only_its_turn(node, is_bulk, PENSTOCK_FOREVER);

@@ -70,7 +70,7 @@ impl<'a> Columns<'a> {
     /// The runtime's call stops at a record that is too large or has no consumer, so that one goes singly.
     fn try_write(&self, output: &mut Output, written: &mut usize) -> Result {
         loop {
-            if !output.is_mid_record() {
+            if !output.is_mid_record() && !output.has_partitioner {
                 let mut bulk = self.skip(*written);
                 let outcome = output.writing()?.try_emit_bulk(&mut bulk);
                 *written += bulk.written();
@@ -79,7 +79,7 @@ impl<'a> Columns<'a> {
                 }
             }
             if *written == self.count {
-                // The record that is part-way is not among these, and the writer says so.
+                // If a record is part-way, it is not among these, and the writer says so.
                 return output.writer().map(drop);
             }
             output.try_write(self.keys.get(*written)?, self.records.get(*written)?)?;

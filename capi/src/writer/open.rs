@@ -32,11 +32,12 @@ impl Opening {
     }
 
     fn complete(self, mut writer: Writer, node: &Node) -> Result<penstock_writer> {
+        let has_partitioner = self.partitioner.is_some();
         if let Some(mut partitioner) = self.partitioner {
             writer =
                 writer.with_partitioner(move |bytes, count| partitioner.choose(bytes, count))?;
         }
-        let output = Output::new(writer);
+        let output = Output::new(writer, has_partitioner);
         Ok(penstock_writer {
             output,
             in_flight: InFlight::default(),

@@ -15,6 +15,8 @@ pub(super) struct Output {
     unfinished: Unfinished,
     /// Whether anything has been written or restored, after which it is too late to restore.
     has_written: bool,
+    /// The caller's function may have a state, so a try asks it only once about a record.
+    pub(super) has_partitioner: bool,
 }
 
 // With a tag of their own, these two enums are told apart by one comparison each.
@@ -36,8 +38,13 @@ enum Unfinished {
 }
 
 impl Output {
-    pub(super) fn new(writer: Writer) -> Self {
-        Self { stage: Stage::Open(writer), unfinished: Unfinished::Nothing, has_written: false }
+    pub(super) fn new(writer: Writer, has_partitioner: bool) -> Self {
+        Self {
+            stage: Stage::Open(writer),
+            unfinished: Unfinished::Nothing,
+            has_written: false,
+            has_partitioner,
+        }
     }
 
     /// The writer, if it can take any call.
@@ -76,15 +83,23 @@ impl Output {
         if self.is_mid_record() {
             return self.continue_record(target, record);
         }
-        match target.try_emit(self.writing()?, record) {
-            Err(error) if needs_selecting(&error) => self.begin_record(target, record),
+        let mut chosen = target;
+        if self.has_partitioner {
+            let subpartition = target.select(self.writer()?, record)?;
+            chosen = Target::Subpartition(subpartition.try_into().unwrap_or(u32::MAX));
+        }
+        match chosen.try_emit(self.writing()?, record) {
+            Err(error) if needs_selecting(&error) => {
+                let subpartition = chosen.select(self.writer()?, record)?;
+                self.begin_record(subpartition, target, record)
+            }
             outcome => Ok(outcome?),
         }
     }
 
     #[cold]
-    fn begin_record(&mut self, target: Target<'_>, record: &[u8]) -> Result {
-        let pending = PendingRecord::new(target.select(self.writer()?, record)?, record.len());
+    fn begin_record(&mut self, subpartition: usize, target: Target<'_>, record: &[u8]) -> Result {
+        let pending = PendingRecord::new(subpartition, record.len());
         self.unfinished = Unfinished::Record(pending, Fingerprint::of_sample(target, record));
         self.continue_record(target, record)
     }

@@ -77,9 +77,11 @@ impl LogCopy {
     pub(super) fn move_to(&mut self, position: Position) -> Result<(), Error> {
         let copy_end = self.log.extent().end_offset();
         let current = self.sidecar.current();
-        let unbroken = current.filter(|it| {
-            let end = it.end();
-            (end.log, end.offset) == (position.log, position.offset) && it.copy_offset <= copy_end
+        let unbroken = current.filter(|stretch| {
+            let end = stretch.end();
+            let ends_at_position = end.log == position.log && end.offset == position.offset;
+            let begins_within_copy = stretch.copy_offset <= copy_end;
+            ends_at_position && begins_within_copy
         });
         let stretch = match unbroken {
             Some(stretch) if stretch.source.epoch == position.epoch => return Ok(()),

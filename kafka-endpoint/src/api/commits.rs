@@ -7,15 +7,13 @@ use super::{Call, NO_EPOCH, NOT_THROTTLED, Outcome};
 use crate::endpoint::Broker;
 use crate::groups::{Commit, Identity};
 use crate::lock;
-use crate::wire::{ByTopic, Code, Since, since};
+use crate::wire::{ByTopic, Code, Since, Until, since};
 
 const METADATA_MAX: usize = 4096;
 
 pub(super) async fn offset_commit(call: &mut Call<'_, '_>) -> Outcome {
     let (group, generation, member, Since::<7, _>(instance)) = call.get()?;
-    if call.version <= 4 {
-        let _retention: i64 = call.get()?;
-    }
+    let _retention: Until<4, i64> = call.get()?;
     let topics: ByTopic<'_, (i32, i64, Since<6, i32>, Option<&str>)> = call.get()?;
     let (broker, mut commits, mut codes) = (call.broker, BTreeMap::new(), Vec::new());
     for &(topic, ref partitions) in &topics {

@@ -1,24 +1,26 @@
 //! The requests. Each handler reads its fields, acts, and writes its response's, all in wire order.
 
-mod admin;
 mod commits;
+mod configs;
 mod fetch;
+mod groups;
 mod list_offsets;
 mod lz4;
 mod membership;
 mod metadata;
 mod produce;
+mod topics;
 mod versions;
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
 pub(crate) use fetch::FileBudget;
-use versions::Api;
+use versions::{Api, Served};
 
 use crate::endpoint::Broker;
 use crate::net::{Advertised, Lease};
-use crate::wire::{Decode, Decoder, Dismissal, Encoder};
+use crate::wire::{Decode, Decoder, Dismissal, Encoder, Tags};
 
 const NODE_ID: i32 = 1;
 const NOT_THROTTLED: i32 = 0;
@@ -64,8 +66,8 @@ fn millis(count: i32) -> Duration {
 
 /// Whether the request may wait for long, and is pointless once its client has left.
 pub(crate) fn only_waits(request: &[u8]) -> bool {
-    let api = Decoder::new(request).get().ok().and_then(Api::with_key);
-    matches!(api, Some((Api::Fetch | Api::JoinGroup | Api::SyncGroup, _)))
+    let api = Decoder::new(request).get().ok().and_then(Served::with_key).map(|it| it.api);
+    matches!(api, Some(Api::Fetch | Api::JoinGroup | Api::SyncGroup))
 }
 
 /// Returns the response, unless the client wants none.
@@ -76,13 +78,21 @@ pub(crate) async fn answer(
 ) -> Result<Option<Encoder>, Dismissal> {
     let mut request = Decoder::new(request);
     let (key, version, correlation_id, client_id): (_, _, _, Option<&str>) = request.get()?;
-    let (api, versions) = Api::with_key(key).ok_or(Dismissal("the request is not supported"))?;
-    if api != Api::Versions && !versions.contains(&version) {
+    let served = Served::with_key(key).ok_or(Dismissal("the request is not supported"))?;
+    let (api, is_known) = (served.api, served.versions.contains(&version));
+    if api != Api::Versions && !is_known {
         return Err(Dismissal("that version of the request is not supported"));
     }
     request.version = version;
+    request.is_flexible = is_known && version >= served.flexible_since;
+    request.get::<Tags>()?;
     let (broker, client_id) = (client.broker, client_id.unwrap_or_default());
-    let response = Encoder::response(correlation_id, version);
+    let mut response = Encoder::response(correlation_id, version);
+    response.is_flexible = request.is_flexible;
+    // A client must be able to read the header of ApiVersions before it knows any version.
+    if api != Api::Versions {
+        response.put(Tags);
+    }
     let mut call = Call { client, broker, client_id, version, request, response, lease };
     // The rare ones are boxed, so that a connection is only as large as a fetch or a produce needs.
     match api {
@@ -98,14 +108,14 @@ pub(crate) async fn answer(
         Api::Heartbeat => membership::heartbeat(&mut call),
         Api::LeaveGroup => membership::leave_group(&mut call),
         Api::SyncGroup => membership::sync_group(&mut call).await,
-        Api::DescribeGroups => Box::pin(admin::describe_groups(&mut call)).await,
-        Api::ListGroups => Box::pin(admin::list_groups(&mut call)).await,
-        Api::Versions => versions::api_versions(&mut call, versions),
-        Api::CreateTopics => Box::pin(admin::create_topics(&mut call)).await,
-        Api::DeleteTopics => Box::pin(admin::delete_topics(&mut call)).await,
+        Api::DescribeGroups => Box::pin(groups::describe_groups(&mut call)).await,
+        Api::ListGroups => Box::pin(groups::list_groups(&mut call)).await,
+        Api::Versions => versions::api_versions(&mut call, is_known),
+        Api::CreateTopics => Box::pin(topics::create_topics(&mut call)).await,
+        Api::DeleteTopics => Box::pin(topics::delete_topics(&mut call)).await,
         Api::InitProducerId => produce::init_producer_id(&mut call),
-        Api::DescribeConfigs => admin::describe_configs(&mut call),
-        Api::DeleteGroups => Box::pin(admin::delete_groups(&mut call)).await,
+        Api::DescribeConfigs => configs::describe_configs(&mut call),
+        Api::DeleteGroups => Box::pin(groups::delete_groups(&mut call)).await,
     }?;
     call.response.finish().map(Some)
 }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::{Call, NOT_THROTTLED, Outcome};
-use crate::wire::Code;
+use crate::wire::{Code, since};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Api {
@@ -28,56 +28,57 @@ pub(super) enum Api {
     DeleteGroups = 42,
 }
 
-/// Each range ends where tagged fields begin. librdkafka before 2.11.1 silently stops compressing
-/// unless Produce and FindCoordinator start at 0, so Produce does, and refuses what is below 3.
-const SERVED: [(Api, i16, i16); 19] = [
-    (Api::Produce, 0, 8),
-    (Api::Fetch, 4, 11),
-    (Api::ListOffsets, 1, 5),
-    (Api::Metadata, 0, 8),
-    (Api::OffsetCommit, 2, 7),
-    (Api::OffsetFetch, 1, 5),
-    (Api::FindCoordinator, 0, 2),
-    (Api::JoinGroup, 0, 5),
-    (Api::Heartbeat, 0, 3),
-    (Api::LeaveGroup, 0, 3),
-    (Api::SyncGroup, 0, 3),
-    (Api::DescribeGroups, 0, 4),
-    (Api::ListGroups, 0, 2),
-    (Api::Versions, 0, 4),
-    (Api::CreateTopics, 2, 4),
-    (Api::DeleteTopics, 1, 3),
-    (Api::InitProducerId, 0, 1),
-    (Api::DescribeConfigs, 1, 3),
-    (Api::DeleteGroups, 0, 1),
+pub(super) struct Served {
+    pub(super) api: Api,
+    pub(super) versions: RangeInclusive<i16>,
+    /// The first version that has compact lengths and tagged fields.
+    pub(super) flexible_since: i16,
+}
+
+const fn served(api: Api, versions: RangeInclusive<i16>, flexible_since: i16) -> Served {
+    Served { api, versions, flexible_since }
+}
+
+/// Each range reaches the version that Kafka 3.6 has, because some clients do not negotiate.
+/// librdkafka before 2.11.1 silently stops compressing unless Produce and FindCoordinator start at
+/// 0, so Produce does, and refuses what is below 3.
+const SERVED: &[Served] = &[
+    served(Api::Produce, 0..=8, 9),
+    served(Api::Fetch, 4..=11, 12),
+    served(Api::ListOffsets, 1..=5, 6),
+    served(Api::Metadata, 0..=8, 9),
+    served(Api::OffsetCommit, 2..=7, 8),
+    served(Api::OffsetFetch, 1..=5, 6),
+    served(Api::FindCoordinator, 0..=2, 3),
+    served(Api::JoinGroup, 0..=5, 6),
+    served(Api::Heartbeat, 0..=4, 4),
+    served(Api::LeaveGroup, 0..=3, 4),
+    served(Api::SyncGroup, 0..=3, 4),
+    served(Api::DescribeGroups, 0..=5, 5),
+    served(Api::ListGroups, 0..=3, 3),
+    served(Api::Versions, 0..=4, 3),
+    served(Api::CreateTopics, 2..=4, 5),
+    served(Api::DeleteTopics, 1..=3, 4),
+    served(Api::InitProducerId, 0..=1, 2),
+    served(Api::DescribeConfigs, 1..=3, 4),
+    served(Api::DeleteGroups, 0..=2, 2),
 ];
 
-impl Api {
-    pub(super) fn with_key(key: i16) -> Option<(Self, RangeInclusive<i16>)> {
-        SERVED
-            .iter()
-            .find(|it| it.0 as i16 == key)
-            .map(|&(api, oldest, newest)| (api, oldest..=newest))
+impl Served {
+    pub(super) fn with_key(key: i16) -> Option<&'static Self> {
+        SERVED.iter().find(|it| it.api as i16 == key)
     }
 }
 
-/// Clients open with their newest version of this, so it alone is also served with tagged fields.
-pub(super) fn api_versions(call: &mut Call<'_, '_>, known: RangeInclusive<i16>) -> Outcome {
-    const NO_TAGS: i8 = 0;
-    let served = SERVED.map(|(api, oldest, newest)| (api as i16, oldest, newest));
-    match call.version {
-        version if !known.contains(&version) => {
-            call.response.put((Code::UnsupportedVersion, served))
-        }
-        0 => call.response.put((Code::None, served)),
-        1 | 2 => call.response.put((Code::None, served, NOT_THROTTLED)),
-        _ => {
-            call.response.put((Code::None, served.len() as i8 + 1));
-            for api in served {
-                call.response.put((api, NO_TAGS));
-            }
-            call.response.put((NOT_THROTTLED, NO_TAGS))
-        }
-    };
+/// Clients open with their newest version of this. One that is not known is answered in the form
+/// of version 0, so that the client can try again.
+pub(super) fn api_versions(call: &mut Call<'_, '_>, is_known: bool) -> Outcome {
+    let code = if is_known { Code::None } else { Code::UnsupportedVersion };
+    call.response.put(code).array(SERVED, |to, it| {
+        to.put((it.api as i16, *it.versions.start(), *it.versions.end()));
+    });
+    if is_known {
+        call.response.put(since::<1>(NOT_THROTTLED));
+    }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use penstock::log::FileRange;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Code, Dismissal, Since};
+use super::{Code, Count, Dismissal, Since, Tags, Until};
 
 /// Without its records. A small request can ask for the same large answer many times.
 const RESPONSE_SIZE_MAX: usize = 32 << 20;
@@ -16,9 +16,13 @@ pub(crate) struct Encoder {
     /// Counts the files that the ranges hold open, until the response has been sent.
     pub(crate) open_files: Vec<OwnedSemaphorePermit>,
     version: i16,
+    pub(crate) is_flexible: bool,
 }
 
 pub(crate) trait Encode {
+    /// Whether tagged fields follow it when it is an element of an array.
+    const IS_STRUCTURE: bool = false;
+
     fn encode(self, to: &mut Encoder);
 }
 
@@ -40,18 +44,20 @@ impl Encoder {
         self
     }
 
+    /// An array of structures, whose fields `put` writes.
     pub(crate) fn array<T>(
         &mut self,
         items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
         mut put: impl FnMut(&mut Self, T),
     ) -> &mut Self {
         let items = items.into_iter();
-        self.put(items.len() as i32);
+        self.put(Count(items.len()));
         for item in items {
             if self.bytes.len() > RESPONSE_SIZE_MAX {
                 break;
             }
             put(self, item);
+            self.put(Tags);
         }
         self
     }
@@ -67,8 +73,9 @@ impl Encoder {
         })
     }
 
-    /// Fills in the size of a response.
+    /// Ends a response, and fills in its size.
     pub(crate) fn finish(mut self) -> Result<Self, Dismissal> {
+        self.put(Tags);
         if self.bytes.len() > RESPONSE_SIZE_MAX {
             return Err(Dismissal("the response would exceed 32 MiB"));
         }
@@ -76,6 +83,30 @@ impl Encoder {
         let size = (self.bytes.len() - 4 + records) as i32;
         self.bytes[..4].copy_from_slice(&size.to_be_bytes());
         Ok(self)
+    }
+
+    /// Writes a length in the flexible form, in which 0 stands for null.
+    fn compact_length(&mut self, len: usize) -> &mut Self {
+        let mut rest = len + 1;
+        while rest >= 0x80 {
+            self.bytes.push(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        self.bytes.push(rest as u8);
+        self
+    }
+
+    fn elements<T: Encode>(&mut self, items: impl ExactSizeIterator<Item = T>) {
+        self.put(Count(items.len()));
+        for item in items {
+            if self.bytes.len() > RESPONSE_SIZE_MAX {
+                break;
+            }
+            self.put(item);
+            if T::IS_STRUCTURE {
+                self.put(Tags);
+            }
+        }
     }
 }
 
@@ -89,7 +120,24 @@ macro_rules! integers {
     )*};
 }
 
-integers!(i8, i16, i32, i64);
+integers!(i8, i16, i32, i64, u128);
+
+impl Encode for Tags {
+    fn encode(self, to: &mut Encoder) {
+        if to.is_flexible {
+            to.bytes.push(0);
+        }
+    }
+}
+
+impl Encode for Count {
+    fn encode(self, to: &mut Encoder) {
+        match to.is_flexible {
+            true => to.compact_length(self.0),
+            false => to.put(self.0 as i32),
+        };
+    }
+}
 
 impl Encode for bool {
     fn encode(self, to: &mut Encoder) {
@@ -105,7 +153,11 @@ impl Encode for Code {
 
 impl Encode for &str {
     fn encode(self, to: &mut Encoder) {
-        to.put(self.len() as i16).bytes.extend_from_slice(self.as_bytes());
+        match to.is_flexible {
+            true => to.compact_length(self.len()),
+            false => to.put(self.len() as i16),
+        };
+        to.bytes.extend_from_slice(self.as_bytes());
     }
 }
 
@@ -113,34 +165,45 @@ impl Encode for Option<&str> {
     fn encode(self, to: &mut Encoder) {
         match self {
             Some(text) => to.put(text),
+            None if to.is_flexible => to.put(0i8),
             None => to.put(-1i16),
+        };
+    }
+}
+
+impl<T: Encode> Encode for Option<Vec<T>> {
+    fn encode(self, to: &mut Encoder) {
+        match self {
+            Some(items) => to.put(items),
+            None if to.is_flexible => to.put(0i8),
+            None => to.put(-1i32),
         };
     }
 }
 
 impl Encode for &[u8] {
     fn encode(self, to: &mut Encoder) {
-        to.put(self.len() as i32).bytes.extend_from_slice(self);
+        to.put(Count(self.len())).bytes.extend_from_slice(self);
     }
 }
 
 /// No records are written as none, since librdkafka cannot read null here.
 impl Encode for Option<FileRange> {
     fn encode(self, to: &mut Encoder) {
-        to.put(self.as_ref().map_or(0, FileRange::size) as i32);
+        to.put(Count(self.as_ref().map_or(0, FileRange::size)));
         to.ranges.extend(self.map(|range| (to.bytes.len(), range)));
     }
 }
 
 impl<T: Encode, const N: usize> Encode for [T; N] {
     fn encode(self, to: &mut Encoder) {
-        to.array(self, |to, item| item.encode(to));
+        to.elements(self.into_iter());
     }
 }
 
 impl<T: Encode> Encode for Vec<T> {
     fn encode(self, to: &mut Encoder) {
-        to.array(self, |to, item| item.encode(to));
+        to.elements(self.into_iter());
     }
 }
 
@@ -152,9 +215,19 @@ impl<const VERSION: i16, T: Encode> Encode for Since<VERSION, T> {
     }
 }
 
+impl<const VERSION: i16, T: Encode> Encode for Until<VERSION, T> {
+    fn encode(self, to: &mut Encoder) {
+        if to.version <= VERSION {
+            to.put(self.0);
+        }
+    }
+}
+
 macro_rules! tuples {
     ($(($($field:ident $index:tt),*))*) => {$(
         impl<$($field: Encode),*> Encode for ($($field,)*) {
+            const IS_STRUCTURE: bool = true;
+
             fn encode(self, to: &mut Encoder) {
                 $(to.put(self.$index);)*
             }
@@ -162,4 +235,4 @@ macro_rules! tuples {
     )*};
 }
 
-tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4));
+tuples!((A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4));

@@ -13,7 +13,7 @@ use tokio::sync::{Semaphore, watch};
 use crate::api::FileBudget;
 use crate::groups::{Groups, Offsets};
 use crate::net::{self, Budget};
-use crate::topics::{Partition, Topics};
+use crate::topics::Topics;
 use crate::{EndpointBuilder, Error, broker_root, lock};
 
 /// How often silent members and stalled requests are looked for.
@@ -138,7 +138,7 @@ impl Endpoint {
     ) -> Result<(), Error> {
         let runtime = lock(&self.runtime);
         let _inside = runtime.as_ref().ok_or(Error::Closed)?.enter();
-        self.broker.topics.lend(topic, logs.map(|(log, writer)| Partition::lent(log, writer)))
+        self.broker.topics.lend(topic, logs.collect())
     }
 }
 

@@ -101,8 +101,11 @@ class Kills(FaultCase):
             self.stop(server)
 
     def test_a_rename_that_fails_leaves_the_topic_and_its_commits(self) -> None:
+        server = self.serve()
+        self.fill("t", 2)
+        self.stop(server)
         self.serve_traced(RENAME, "error=EIO")
-        client = self.fill("t", 2)
+        client = self.wire()
         self.assertEqual((client.commit("t", 1), client.delete("t")), (0, STORAGE_ERROR))
         self.assertEqual((client.partitions("t"), client.committed("t")), (2, 1))
         self.assertEqual(client.produce("t", batch(b"more"), 1), 0)

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use tokio::task::block_in_place;
 
 use super::Topics;
+use super::catalog::Topic;
 use super::tombstone::Tombstone;
 use crate::lock;
 use crate::wire::Code;
@@ -33,8 +34,8 @@ impl Topics {
             return self.remove_remains(topic).await.map(drop);
         }
         self.count(topic).await.or(Err(Code::UnknownTopicOrPartition))?;
-        let partitions = lock(&self.all).get(topic).cloned();
-        let partitions = partitions.ok_or(Code::UnknownTopicOrPartition)?;
+        let found = lock(&self.all).get(topic).cloned();
+        let Topic { id, partitions } = found.ok_or(Code::UnknownTopicOrPartition)?;
         for partition in &partitions {
             partition.check_is_ours().await?;
         }
@@ -44,16 +45,16 @@ impl Topics {
 
         let changing = self.changing.lock().await;
         let current = lock(&self.all).get(topic).cloned();
-        let current = current.filter(|current| Arc::ptr_eq(&current[0], &partitions[0]));
-        let count = current.ok_or(Code::UnknownTopicOrPartition)?.len();
+        let current = current.filter(|current| Arc::ptr_eq(&current.partitions[0], &partitions[0]));
+        let count = current.ok_or(Code::UnknownTopicOrPartition)?.partitions.len();
         match block_in_place(|| self.root.set_tombstone(topic, count)) {
             Ok(tombstone) => {
                 self.note_deletion(tombstone);
                 lock(&self.all).remove(topic);
             }
             Err(error) => {
-                let revived = (0..count).map(|index| self.stored(topic, index)).collect();
-                lock(&self.all).insert(topic.to_owned(), revived);
+                let partitions = (0..count).map(|index| self.stored(topic, index)).collect();
+                lock(&self.all).insert(topic, Topic { id, partitions });
                 return Err(Code::storage(format_args!("cannot delete {topic}: {error}")));
             }
         }

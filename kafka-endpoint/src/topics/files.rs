@@ -1,13 +1,20 @@
 //! The root's directories. A topic exists while its partition 0 does. That is made last and goes
 //! first, so a crash leaves all of a topic or none.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use penstock::log::FileKind;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
 
 use super::check_name;
 use super::tombstone::Tombstone;
+use super::topic_file::{self, TopicFile};
+
+/// Where partition 0 is prepared. A broker clears away a directory that is named like this.
+const DRAFT: &str = "created-0.0-delete";
 
 pub(super) struct Root(PathBuf);
 
@@ -16,6 +23,8 @@ impl Root {
         let this = Self(path);
         // A process that was killed may have made a topic, and not yet synced its name.
         this.sync()?;
+        // If the draft cannot be removed now, the next creation reports why.
+        let _ = this.remove_draft();
         Ok(this)
     }
 
@@ -38,22 +47,46 @@ impl Root {
     }
 
     /// Each partition is one empty segment. The rest of a log is made when it is first used.
-    pub(super) fn create(&self, topic: &str, count: usize) -> io::Result<()> {
-        let leftovers = (count..).map(|index| self.path(topic, index));
+    pub(super) fn create(
+        &self,
+        topic: &str,
+        count: usize,
+        file: Option<&TopicFile>,
+    ) -> io::Result<()> {
+        self.prepare(topic, 1..count)?;
+        let (draft, first) = (self.0.join(DRAFT), self.path(topic, 0));
+        self.remove_draft()?;
+        let create = || {
+            create_partition(&draft)?;
+            file.map_or(Ok(()), |file| file.save(&draft))?;
+            rename_unless_taken(&draft, &first)?;
+            let synced = self.sync();
+            if synced.is_err() && is_unused(&first) {
+                // Or records would be acknowledged in a directory that a power cut can take away.
+                fs::rename(&first, &draft)?;
+            }
+            synced
+        };
+        // The failure that matters is the first.
+        create().inspect_err(|_| _ = self.remove_draft())
+    }
+
+    /// Makes partitions that are not served yet, because the one before them is missing. Those that
+    /// an earlier attempt left beyond them are removed.
+    fn prepare(&self, topic: &str, indexes: Range<usize>) -> io::Result<()> {
+        let leftovers = (indexes.end..).map(|index| self.path(topic, index));
         for path in leftovers.take_while(|path| is_unused(path)) {
             fs::remove_dir_all(path)?;
         }
-        for index in 1..count {
+        for index in indexes {
             create_partition(&self.path(topic, index))?;
         }
-        self.sync()?;
-        let first = self.path(topic, 0);
-        let created = create_partition(&first).and_then(|()| self.sync());
-        if created.is_err() && is_unused(&first) {
-            // Or records would be acknowledged in a directory that a power cut can take away.
-            fs::remove_dir_all(first)?;
-        }
-        created
+        self.sync()
+    }
+
+    fn remove_draft(&self) -> io::Result<()> {
+        let draft = self.0.join(DRAFT);
+        if draft.exists() { fs::remove_dir_all(draft) } else { Ok(()) }
     }
 
     /// Deletes the topic in one step, which removes no file yet.
@@ -112,6 +145,15 @@ fn create_partition(path: &Path) -> io::Result<()> {
     fs::File::options().append(true).create(true).open(segment).map(drop)
 }
 
+/// A plain rename would replace an empty directory, which another writer may just have locked.
+fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
+    match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+        // Some file systems, such as NFS, do not know the flag.
+        Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) if !to.exists() => fs::rename(from, to),
+        renamed => Ok(renamed?),
+    }
+}
+
 /// Like [`fs::remove_dir_all`], this does not follow a symbolic link.
 fn remove_contents(directory: &Path) -> io::Result<()> {
     if directory.is_symlink() || !directory.is_dir() {
@@ -128,10 +170,11 @@ fn remove_contents(directory: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Whether this is a directory with nothing in it but empty files.
+/// Whether this is a directory with nothing in it but empty files and its topic's file.
 pub(super) fn is_unused(partition: &Path) -> bool {
-    let is_empty = |entry: io::Result<fs::DirEntry>| {
-        entry.and_then(|it| it.metadata()).is_ok_and(|it| it.is_file() && it.len() == 0)
+    let is_blank = |entry: fs::DirEntry| {
+        let is_empty = entry.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
+        is_empty || entry.file_name() == topic_file::NAME
     };
-    fs::read_dir(partition).is_ok_and(|mut entries| entries.all(is_empty))
+    fs::read_dir(partition).is_ok_and(|mut entries| entries.all(|it| it.is_ok_and(is_blank)))
 }

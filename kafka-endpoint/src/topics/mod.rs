@@ -1,23 +1,28 @@
 //! The topics: those in the root, and those that the embedder lends.
 
+mod catalog;
+mod checked_file;
 mod deletion;
 mod files;
+mod id;
 mod opened;
 mod partition;
 mod producers;
 mod tombstone;
+mod topic_file;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 
+use catalog::{Catalog, Topic};
 use deletion::Deletion;
 use files::Root;
 pub(crate) use opened::Appended;
 pub(crate) use partition::Partition;
 use partition::Stored;
-use penstock::log::{self, LogBuilder, ReadOnlyLog};
+use penstock::log::{self, Log, LogBuilder, ReadOnlyLog};
 use tokio::task::block_in_place;
+use topic_file::TopicFile;
 
 use crate::groups::Offsets;
 use crate::wire::{Code, Refusal};
@@ -26,6 +31,7 @@ use crate::{EndpointBuilder, Error, lock};
 const NAME_RULE: &str =
     "a topic's name has 1 to 249 of the characters a-z, A-Z, 0-9, '.', '_' and '-'";
 const RESERVED: &str = "that name is kept for a log of a broker's or the endpoint's own";
+const EXISTS: Refusal = Code::TopicAlreadyExists.because("the topic exists already");
 
 pub(crate) struct Topics {
     root: Root,
@@ -33,7 +39,7 @@ pub(crate) struct Topics {
     is_beside_collector: bool,
     partitions_max: usize,
     offsets: Arc<Offsets>,
-    all: Mutex<BTreeMap<String, Vec<Arc<Partition>>>>,
+    all: Mutex<Catalog>,
     deletions: Mutex<Vec<Arc<Deletion>>>,
     /// Held while a topic is made, found or deleted, so that none is seen with only some partitions.
     changing: tokio::sync::Mutex<()>,
@@ -69,7 +75,10 @@ impl Topics {
             changing: tokio::sync::Mutex::new(()),
         };
         this.resume_deletions()?;
-        for (topic, index) in this.root.partitions()? {
+        let mut partitions = this.root.partitions()?;
+        // Of two topics that have one id, the same one must keep it at each start.
+        partitions.sort_unstable();
+        for (topic, index) in partitions {
             this.adopt(&topic);
             let (path, count) = (this.root.path(&topic, index), this.known(&topic));
             if index >= count && path.is_dir() && !files::is_unused(&path) {
@@ -80,8 +89,19 @@ impl Topics {
     }
 
     pub(crate) fn partition(&self, topic: &str, index: i32) -> Result<Arc<Partition>, Code> {
-        let found = lock(&self.all).get(topic).and_then(|it| it.get(index as usize).cloned());
-        found.ok_or(Code::UnknownTopicOrPartition)
+        let all = lock(&self.all);
+        let found = all.get(topic).and_then(|it| it.partitions.get(index as usize));
+        found.cloned().ok_or(Code::UnknownTopicOrPartition)
+    }
+
+    #[allow(dead_code)]
+    pub(crate) fn id(&self, topic: &str) -> Option<u128> {
+        lock(&self.all).get(topic).map(|it| it.id)
+    }
+
+    #[allow(dead_code)]
+    pub(crate) fn name_of(&self, id: u128) -> Option<String> {
+        lock(&self.all).name_of(id).map(str::to_owned)
     }
 
     /// The names of all topics, with any that another program has added to the root.
@@ -90,7 +110,7 @@ impl Topics {
         let partitions = self.root.partitions().unwrap_or_default();
         let firsts = partitions.into_iter().filter(|&(_, index)| index == 0);
         let mut names: Vec<_> = firsts.map(|(topic, _)| topic).collect();
-        names.extend(lock(&self.all).keys().cloned());
+        names.extend(lock(&self.all).iter().map(|(name, _)| name.to_owned()));
         names
     }
 
@@ -122,40 +142,44 @@ impl Topics {
         };
         self.adopt(topic);
         if self.known(topic) > 0 {
-            return Err(Code::TopicAlreadyExists.because("the topic exists already"));
-        } else if lock(&self.all).values().map(Vec::len).sum::<usize>() + count
-            > self.partitions_max
-        {
+            return Err(EXISTS);
+        } else if lock(&self.all).partitions() + count > self.partitions_max {
             return Err(
                 Code::PolicyViolation.because("the endpoint would have too many partitions")
             );
         } else if dry_run {
             return Ok(());
         }
-        block_in_place(|| self.root.create(topic, count)).map_err(Code::storage)?;
+        // A collector takes over only a directory that has nothing but an empty segment.
+        let file = (!self.is_beside_collector).then(|| TopicFile { id: id::random() });
+        let created = block_in_place(|| self.root.create(topic, count, file.as_ref()));
         self.adopt(topic);
-        Ok(())
+        created.map_err(|error| match error.kind() {
+            io::ErrorKind::AlreadyExists if self.known(topic) > 0 => EXISTS,
+            _ => Code::storage(format_args!("cannot create {topic}: {error}")).into(),
+        })
     }
 
     pub(crate) fn lend(
         &self,
         topic: &str,
-        partitions: impl Iterator<Item = Partition>,
+        logs: Vec<(ReadOnlyLog, Option<Log>)>,
     ) -> Result<(), Error> {
         if let Some(rule) = broken_rule(topic) {
             return Err(Error::Invalid(rule));
         }
-        let partitions: Vec<_> = partitions.map(Arc::new).collect();
-        if partitions.is_empty() {
-            return Err(Error::Invalid("a topic needs at least one partition"));
-        }
-        let _replaced = lock(&self.all).insert(topic.to_owned(), partitions);
+        let (first, _) =
+            logs.first().ok_or(Error::Invalid("a topic needs at least one partition"))?;
+        let id = id::derived(topic, first.path());
+        let lend = |(log, writer)| Arc::new(Partition::lent(log, writer));
+        let partitions = logs.into_iter().map(lend).collect();
+        let _replaced = lock(&self.all).insert(topic, Topic { id, partitions });
         Ok(())
     }
 
     pub(crate) fn take_back(&self, topic: &str) {
         let mut all = lock(&self.all);
-        if all.get(topic).is_some_and(|partitions| partitions[0].is_lent()) {
+        if all.get(topic).is_some_and(Topic::is_lent) {
             all.remove(topic);
         }
     }
@@ -163,14 +187,15 @@ impl Topics {
     /// No request may be running.
     pub(crate) fn close(&self) -> Result<(), log::Error> {
         let mut outcome = Ok(());
-        for partition in std::mem::take(&mut *lock(&self.all)).into_values().flatten() {
+        let all = std::mem::take(&mut *lock(&self.all));
+        for partition in all.iter().flat_map(|(_, topic)| &topic.partitions) {
             outcome = outcome.and(partition.close());
         }
         outcome
     }
 
     fn known(&self, topic: &str) -> usize {
-        lock(&self.all).get(topic).map_or(0, Vec::len)
+        lock(&self.all).get(topic).map_or(0, |it| it.partitions.len())
     }
 
     fn stored(&self, topic: &str, index: usize) -> Arc<Partition> {
@@ -191,9 +216,24 @@ impl Topics {
         }
         let found = (self.known(topic)..).take_while(|&it| self.root.path(topic, it).is_dir());
         let found: Vec<_> = found.map(|index| self.stored(topic, index)).collect();
-        let mut all = lock(&self.all);
-        if !found.is_empty() && all.get(topic).is_none_or(|partitions| !partitions[0].is_lent()) {
-            all.entry(topic.to_owned()).or_default().extend(found);
+        if found.is_empty() {
+            return;
         }
+        let known = lock(&self.all).get(topic).cloned();
+        let mut grown =
+            known.unwrap_or_else(|| Topic { id: self.find_id(topic), partitions: vec![] });
+        grown.partitions.extend(found);
+        let mut all = lock(&self.all);
+        if !grown.is_lent() && !all.get(topic).is_some_and(Topic::is_lent) {
+            all.insert(topic, grown);
+        }
+    }
+
+    fn find_id(&self, topic: &str) -> u128 {
+        let first = self.root.path(topic, 0);
+        let stored = id::of_broker(&first).or_else(|| Some(TopicFile::load(&first).ok()??.id));
+        // A copy of another topic's directories has that one's id in its files.
+        let unique = stored.filter(|&id| lock(&self.all).name_of(id).is_none());
+        unique.unwrap_or_else(|| id::derived(topic, &first))
     }
 }

@@ -4,16 +4,12 @@
 //! for those that retention has deleted. One that is torn or ahead of the log is ignored.
 
 use std::collections::{HashMap, VecDeque};
-use std::io::Write;
 use std::ops::Range;
-use std::path::Path;
-use std::{fs, io};
 
-use penstock::batch::{
-    Batch, BatchBuilder, BatchError, BatchHeader, NewRecord, NoCodecs, ProducerStamp,
-};
+use penstock::batch::{BatchHeader, ProducerStamp};
 use penstock::log::{self, FetchRequest, Log, LogError, Position, Start};
 
+use super::checked_file;
 use crate::wire::{Code, Decoder, Encoder};
 
 /// As many as a producer has in flight.
@@ -21,7 +17,6 @@ const BATCHES: usize = 5;
 /// Beyond this, the half that has been quiet for longest is forgotten.
 pub(super) const PRODUCERS_MAX: usize = 8192;
 const SNAPSHOT: &str = "penstock.producers";
-const UNFINISHED_SNAPSHOT: &str = "penstock.producers.new";
 const SNAPSHOT_VERSION: i16 = 0;
 /// A snapshot is due after so many bytes, with each batch counted as at least a page.
 const SNAPSHOT_INTERVAL: usize = 64 << 20;
@@ -140,9 +135,9 @@ impl Producers {
         }
         self.unsaved = 0;
         self.segment = extent.last_segment();
-        let snapshot = self.to_snapshot(extent.end()).map_err(io::Error::other);
-        if let Err(error) = snapshot.and_then(|bytes| replace_snapshot(log.path(), &bytes)) {
-            warn!("cannot write {:?}: {error}", log.path().join(SNAPSHOT));
+        let path = log.path().join(SNAPSHOT);
+        if let Err(error) = checked_file::replace(&path, &self.to_snapshot(extent.end())) {
+            warn!("cannot write {path:?}: {error}");
         }
     }
 
@@ -157,25 +152,20 @@ impl Producers {
         self.by_id.entry(id).or_insert_with(new)
     }
 
-    /// A snapshot is the value of the one record of a batch, which gives it a CRC.
-    fn to_snapshot(&self, end: Position) -> Result<Vec<u8>, BatchError> {
+    fn to_snapshot(&self, end: Position) -> Vec<u8> {
         let save = |(&id, it): (&i64, &Session)| {
             (id, it.epoch, it.next_sequence, it.batches.clone().into())
         };
         let sessions: Vec<Saved> = self.by_id.iter().map(save).collect();
         let place = (end.log as i64, end.epoch as i32, end.offset as i64);
-        let value = Encoder::bytes_of((SNAPSHOT_VERSION, place, sessions));
-        let mut batch = BatchBuilder::new(vec![0; value.len() + 128]);
-        batch.push(&NewRecord::new(&value))?;
-        Ok(batch.finish()?.bytes().to_vec())
+        Encoder::bytes_of((SNAPSHOT_VERSION, place, sessions))
     }
 
     /// Also returns the offset that the snapshot reaches.
     fn from_snapshot(log: &Log) -> Option<(Self, u64)> {
-        let (bytes, codecs) = (fs::read(log.path().join(SNAPSHOT)).ok()?, &mut NoCodecs);
-        let value = Batch::parse(&bytes).ok()??.records(codecs).ok()?.next()?.ok()?.value?;
+        let value = checked_file::read(&log.path().join(SNAPSHOT)).ok()?;
         let (version, (identity, epoch, offset), sessions): (i16, (i64, i32, i64), Vec<Saved>) =
-            Decoder::new(value).get().ok()?;
+            Decoder::new(&value).get().ok()?;
         let place = Position { log: identity as u64, epoch: epoch as u32, offset: offset as u64 };
         log.plan(&FetchRequest::new(Start::Resume(place)))
             .ok()
@@ -186,15 +176,6 @@ impl Producers {
         let by_id = sessions.into_iter().map(restore).collect();
         Some((Self { by_id, ..Self::default() }, place.offset))
     }
-}
-
-/// The old snapshot stays until the new one is durable.
-fn replace_snapshot(directory: &Path, bytes: &[u8]) -> io::Result<()> {
-    let unfinished = directory.join(UNFINISHED_SNAPSHOT);
-    let mut file = fs::File::create(&unfinished)?;
-    file.write_all(bytes)?;
-    file.sync_data()?;
-    fs::rename(unfinished, directory.join(SNAPSHOT))
 }
 
 fn missing_offsets(error: &log::Error) -> Option<Range<u64>> {

@@ -38,7 +38,7 @@ impl Tombstone {
 }
 
 /// The 128-bit FNV-1a hash. Unlike the standard library's, it is the same in every build.
-fn fnv1a(text: &str) -> u128 {
+pub(super) fn fnv1a(text: &str) -> u128 {
     const OFFSET_BASIS: u128 = 0x6c62272e07bb014262b821756295c58d;
     const PRIME: u128 = 0x0000000001000000000000000000013b;
     text.bytes().fold(OFFSET_BASIS, |hash, byte| (hash ^ u128::from(byte)).wrapping_mul(PRIME))

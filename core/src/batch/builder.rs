@@ -282,7 +282,7 @@ impl<B: AsMut<[u8]>> BatchBuilder<B> {
     }
 }
 
-fn seal(mut fields: Fields, bytes: &mut [u8]) -> Result<Batch<'_>, BatchError> {
+pub(super) fn seal(mut fields: Fields, bytes: &mut [u8]) -> Result<Batch<'_>, BatchError> {
     fields.length = ((bytes.len() - UNCOUNTED) as i32).into();
     bytes[..BatchHeader::SIZE].copy_from_slice(fields.as_bytes());
     fields.crc = crc32c(&bytes[CHECKED_FROM..]).into();
@@ -292,12 +292,12 @@ fn seal(mut fields: Fields, bytes: &mut [u8]) -> Result<Batch<'_>, BatchError> {
 }
 
 #[inline(always)]
-fn field_len(field: Option<&[u8]>) -> u64 {
+pub(super) fn field_len(field: Option<&[u8]>) -> u64 {
     field.map_or(1, |bytes| (varint::len(bytes.len() as i64) + bytes.len()) as u64)
 }
 
 #[inline(always)]
-fn write_field(into: &mut [u8], at: &mut usize, field: Option<&[u8]>) {
+pub(super) fn write_field(into: &mut [u8], at: &mut usize, field: Option<&[u8]>) {
     varint::write(into, at, field.map_or(-1, |bytes| bytes.len() as i64));
     if let Some(bytes) = field {
         into[*at..][..bytes.len()].copy_from_slice(bytes);

@@ -36,9 +36,11 @@ pub(super) const MAGIC_AT: usize = 16;
 /// Where the bytes that the CRC of a magic 2 batch covers begin.
 pub(super) const CHECKED_FROM: usize = 21;
 
+pub(super) const CODEC: u16 = 0x07;
 pub(super) const LOG_APPEND_TIME: u16 = 0x08;
 pub(super) const TRANSACTIONAL: u16 = 0x10;
 pub(super) const CONTROL: u16 = 0x20;
+pub(super) const DELETE_HORIZON: u16 = 0x40;
 
 impl Fields {
     /// An empty batch of no producer.
@@ -77,7 +79,7 @@ pub(super) fn legacy_fields(mut bytes: &[u8]) -> Option<Fields> {
     let crc = take(bytes)?;
     let [magic, attributes] = take(bytes)?;
     let timestamp = if magic == 0 { NO_TIMESTAMP.into() } else { take(bytes)?.into() };
-    let known = if magic == 0 { 7 } else { 7 | LOG_APPEND_TIME };
+    let known = if magic == 0 { CODEC } else { CODEC | LOG_APPEND_TIME };
     Some(Fields {
         base_offset: offset.into(),
         length: length.into(),

@@ -6,8 +6,8 @@ use super::checksum::{Checksum, crc32c};
 use super::compression::Compression;
 use super::error::{BatchError, malformed};
 use super::fields::{
-    BATCH_SIZE_MAX, CHECKED_FROM, CONTROL, Fields, LOG_APPEND_TIME, MAGIC_AT, TRANSACTIONAL,
-    UNCOUNTED, legacy_fields, legacy_size_min,
+    BATCH_SIZE_MAX, CHECKED_FROM, CONTROL, DELETE_HORIZON, Fields, LOG_APPEND_TIME, MAGIC_AT,
+    TRANSACTIONAL, UNCOUNTED, legacy_fields, legacy_size_min,
 };
 
 /// Who wrote a batch, if that was an idempotent or transactional producer.
@@ -142,6 +142,11 @@ impl BatchHeader {
     /// Whether the records are for the log's machinery, and hidden from applications.
     pub fn is_control(&self) -> bool {
         self.has(CONTROL)
+    }
+
+    /// The time from which compaction may drop the batch's tombstones or its marker, once it has set one.
+    pub(crate) fn delete_horizon(&self) -> Option<i64> {
+        self.has(DELETE_HORIZON).then_some(self.0.base_timestamp.get())
     }
 
     /// The producer, if it had an id.

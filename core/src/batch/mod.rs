@@ -26,6 +26,7 @@ mod fields;
 mod header;
 mod legacy;
 mod record;
+mod remainder;
 mod varint;
 mod view;
 
@@ -39,4 +40,5 @@ pub use error::BatchError;
 pub use fields::{BATCH_SIZE_MAX, NO_TIMESTAMP};
 pub use header::{BatchHeader, ProducerStamp};
 pub use record::{Cursor, Header, Headers, Marker, Record, Records};
+pub(crate) use remainder::{Remainder, placeholder};
 pub use view::Batch;

@@ -52,6 +52,11 @@ impl<'a> Headers<'a> {
         core::iter::from_fn(move || read_header(&mut rest))
     }
 
+    /// The headers as they are stored, without their count.
+    pub(super) fn bytes(&self) -> &'a [u8] {
+        self.0
+    }
+
     /// Whether the bytes are exactly that many headers.
     #[cold]
     fn has_exactly(self, count: u32) -> bool {

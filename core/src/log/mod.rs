@@ -1,6 +1,6 @@
 //! A log in Kafka's on-disk format, over any [`Storage`].
 //!
-//! A [`Log`] is the one writer: it appends, rolls, syncs, truncates and recovers. Its [`Extent`]
+//! A [`Log`] is the one writer: it appends, rolls, syncs, compacts, truncates and recovers. Its [`Extent`]
 //! says how far the files may be read, and with that a [`View`] plans fetches on any thread.
 //! A node serves them to its peers through [`Logs`].
 //!
@@ -46,4 +46,8 @@ pub use served::Logs;
 pub use storage::{File, FileKind, FileName, FileRange, Foreign, ReadAt, Storage, StorageError};
 #[cfg(not(loom))]
 pub use storage::{RamFile, RamStorage};
-pub use write::{Log, LogConfig, Loss, PendingSync, Recovered, repair};
+#[doc(hidden)]
+pub use write::{Cleaned, Compaction};
+pub use write::{
+    Compacted, CompactionConfig, Log, LogConfig, Loss, PendingSync, Recovered, repair,
+};

@@ -42,6 +42,10 @@ pub(in crate::log) struct Checkpoint {
     pub(in crate::log) synced_offset: u64,
     /// The greatest that `synced_offset` has been, before any truncation or loss.
     pub(in crate::log) furthest_offset: u64,
+    /// Compaction has left one record of each key below this offset. Version 0.1 writes 0.
+    pub(in crate::log) compacted_offset: u64,
+    /// Whether the log is known to have no transactional batch. Version 0.1 writes false.
+    pub(in crate::log) has_no_transactions: bool,
     /// A broker had finished writing the records below this offset. It is not saved.
     pub(in crate::log) foreign_end: u64,
 }
@@ -64,6 +68,8 @@ impl Checkpoint {
             synced_size: 0,
             synced_offset: last,
             furthest_offset: 0,
+            compacted_offset: 0,
+            has_no_transactions: false,
             foreign_end: 0,
         };
         if linking::LOG_METADATA.is_set() {
@@ -88,6 +94,8 @@ impl Checkpoint {
             self.synced_size = 0;
             self.synced_offset = last;
             self.furthest_offset = 0;
+            self.compacted_offset = 0;
+            self.has_no_transactions = false;
         }
         // A start among records that no broker has seen is of an earlier log with this name.
         if foreign.start_offset <= self.gapless_from {
@@ -151,6 +159,16 @@ impl Checkpoint {
         if linking::LOG_METADATA.is_set() { self.write(storage) } else { Ok(()) }
     }
 
+    /// As [`save`](Self::save), but what has been marked as synced stays so.
+    pub(in crate::log) fn save_and_mark(
+        &mut self,
+        storage: &dyn Storage,
+    ) -> Result<(), StorageError> {
+        let Self { synced_size, synced_offset, .. } = *self;
+        self.save(storage)?;
+        self.mark(storage, synced_size, synced_offset)
+    }
+
     /// A file that is new or was cut short gets its missing slots, so that no write leaves a hole.
     #[inline(never)]
     fn make_slots(&self, storage: &dyn Storage) -> Result<(), StorageError> {
@@ -192,7 +210,8 @@ impl Checkpoint {
         ];
         let cuts = self.epochs.cuts.into_iter().chain(iter::repeat(Cut::default()));
         let cuts = cuts.take(Epochs::STORED_CUTS).flat_map(|cut| [cut.epoch.into(), cut.offset]);
-        let words = words.into_iter().chain(cuts).chain([self.furthest_offset]);
+        let later = [self.furthest_offset, self.compacted_offset, self.has_no_transactions.into()];
+        let words = words.into_iter().chain(cuts).chain(later);
         write_slot(storage, self.sequence % 2, words)?;
         storage.sync(FileName::CHECKPOINT)
     }
@@ -259,6 +278,8 @@ impl Checkpoint {
             self.epochs.restore(place, Cut { epoch: next() as u32, offset: next() });
         }
         self.furthest_offset = next();
+        self.compacted_offset = next();
+        self.has_no_transactions = next() != 0;
         self.synced_size = self.synced.size;
         self.synced_offset = self.synced.next_offset;
         Ok(())

@@ -44,6 +44,11 @@ impl<const N: usize> NewEntries<N> {
     pub(in crate::log) fn is_full(&self) -> bool {
         self.offsets.is_full()
     }
+
+    /// What goes to each of [`Segment::INDEXES`].
+    pub(in crate::log) fn bytes(&self) -> [&[u8]; 2] {
+        [self.offsets.as_bytes(), self.times.as_bytes()]
+    }
 }
 
 impl Segment {
@@ -174,7 +179,8 @@ impl Segment {
         ]
     }
 
-    fn index_time<const N: usize>(&mut self, entries: &mut NewEntries<N>) {
+    /// Adds an entry for the latest timestamp, unless that has one.
+    pub(in crate::log) fn index_time<const N: usize>(&mut self, entries: &mut NewEntries<N>) {
         if self.max_timestamp > self.indexed.timestamp {
             let offset = ((self.offset_of_max_timestamp - self.base) as u32).into();
             entries.times.extend([TimeEntry { timestamp: self.max_timestamp.into(), offset }]);

@@ -19,6 +19,7 @@ pub struct Extent {
     pub(in crate::log) last_segment: u64,
     /// The bytes of whole batches in the last segment.
     pub(in crate::log) last_size: u64,
+    pub(in crate::log) has_no_transactions: bool,
     /// The damage that keeps the log's true end from being known, if there is any.
     pub(in crate::log) damage: Option<Damage>,
 }
@@ -74,6 +75,11 @@ impl Extent {
             let lost = Damage::new(file, last_size, end_offset, Fault::Missing);
             damage = Some(lost.until(checkpoint.synced_offset));
         }
+        // A writer clears this before its first transaction, so it is read again after the batches.
+        // Another program that appends to a closed log does not clear it.
+        let has_no_transactions = checkpoint.has_no_transactions
+            && (checkpoint.open || checkpoint.synced.next_offset == end_offset)
+            && Checkpoint::load(storage)?.has_no_transactions;
         Ok(Self {
             epochs: checkpoint.epochs,
             start_offset: checkpoint.start_offset.min(end_offset),
@@ -82,6 +88,7 @@ impl Extent {
             first_segment,
             last_segment,
             last_size,
+            has_no_transactions,
             damage: damage.or(lost_segment),
         })
     }
@@ -125,6 +132,12 @@ impl Extent {
     #[doc(hidden)]
     pub fn has_shrunk(&self) -> bool {
         self.damage.is_some_and(|damage| damage.fault == Fault::Missing)
+    }
+
+    /// Whether the log is known to have no transactional batch.
+    #[doc(hidden)]
+    pub fn has_no_transactions(&self) -> bool {
+        self.has_no_transactions
     }
 
     /// The position of a reader that has read everything.

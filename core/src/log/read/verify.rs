@@ -37,6 +37,8 @@ impl View<'_> {
         }
         let mut segments = self.segments().peekable();
         while let Some(segment) = segments.next() {
+            let covered_end = self.covered_end(segment)?;
+            while segments.next_if(|&base| base < covered_end).is_some() {}
             let mut scanner = self.scanner(segment, buffer)?;
             let next = segments.peek().copied();
             let size = open_existing(self.storage, FileKind::Log.of(segment))?.size()?;
@@ -55,6 +57,19 @@ impl View<'_> {
             verified.bytes += scanner.position;
         }
         Ok(verified)
+    }
+
+    /// How far the segment reaches, if compaction has put it in the place of several and has yet to
+    /// remove the others. It has no indexes until then. Otherwise this is 0.
+    fn covered_end(&self, segment: u64) -> Result<u64, LogError> {
+        if self.storage.open(FileKind::TimeIndex.of(segment))?.is_some() {
+            return Ok(0);
+        }
+        let mut buffer = [0; BatchHeader::SIZE];
+        let mut scanner = Scanner::open(self.storage, segment, 0, &mut buffer)?;
+        let is_gapless = scanner.skip_to_end(self.storage).is_ok();
+        let end = scanner.next_offset;
+        Ok(if is_gapless && self.storage.segment_at_or_after(end) == Some(end) { end } else { 0 })
     }
 
     /// Gives `report` each place where a segment has been removed or cut short. Unlike

@@ -238,13 +238,19 @@ impl<'a> View<'a> {
         Ok(last)
     }
 
-    fn segments_from(&self, offset: u64) -> impl Iterator<Item = u64> + use<'a> {
+    /// The base offset of the segment after this one, or the end of the log.
+    pub(in crate::log) fn end_of(&self, segment: u64) -> u64 {
+        let next = self.storage.segment_at_or_after(segment + 1);
+        next.filter(|_| segment < self.extent.last_segment).unwrap_or(self.extent.end_offset)
+    }
+
+    pub(in crate::log) fn segments_from(&self, offset: u64) -> impl Iterator<Item = u64> + use<'a> {
         let first = self.storage.segment_at_or_before(offset);
         let last = self.extent.last_segment;
         segments_from(self.storage, first.unwrap_or(offset)).take_while(move |&base| base <= last)
     }
 
-    pub(super) fn scanner<'b>(
+    pub(in crate::log) fn scanner<'b>(
         &self,
         segment: u64,
         buffer: &'b mut [u8],

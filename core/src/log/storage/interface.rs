@@ -100,6 +100,20 @@ pub(in crate::log) fn segments_from(
     core::iter::successors(first, |base| storage.segment_at_or_after(base + 1))
 }
 
+/// The base offsets of the segments below `end`. Each is looked up only when it is asked for, so
+/// segments may be removed on the way.
+pub(in crate::log) fn sealed_segments(
+    storage: &dyn Storage,
+    end: u64,
+) -> impl Iterator<Item = u64> {
+    let mut from = 0;
+    core::iter::from_fn(move || {
+        let base = storage.segment_at_or_after(from).filter(|&base| base < end)?;
+        from = base + 1;
+        Some(base)
+    })
+}
+
 /// The size of a file, or 0 if there is none.
 pub(in crate::log) fn file_size(
     storage: &dyn Storage,

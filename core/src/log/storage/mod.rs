@@ -10,7 +10,7 @@ mod ram;
 pub use error::StorageError;
 pub use file::{File, FileRange, ReadAt};
 pub use interface::{Foreign, Storage};
-pub(super) use interface::{file_size, open_existing, segments_from};
+pub(super) use interface::{file_size, open_existing, sealed_segments, segments_from};
 pub use name::{FileKind, FileName};
 #[cfg(not(loom))]
 pub use ram::{RamFile, RamStorage};

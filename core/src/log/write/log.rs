@@ -6,10 +6,11 @@ use core::time::Duration;
 
 use super::config::LogConfig;
 use crate::batch::{Batch, BatchHeader, Codecs, NO_TIMESTAMP};
+use crate::linking;
 use crate::log::error::LogError;
 use crate::log::format::{Checkpoint, Indexed, NewEntries, Segment};
 use crate::log::read::{Extent, View};
-use crate::log::storage::{FileKind, Storage, StorageError, file_size, segments_from};
+use crate::log::storage::{FileKind, Storage, StorageError, file_size, sealed_segments};
 use crate::text::IS_COMPACT;
 
 /// What opening a log found at its end.
@@ -64,6 +65,12 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
         let append_time = self.config.log_append_time.then_some(now);
         let header =
             batch.stamp(self.active.next_offset, self.leader_epoch, append_time, codecs)?;
+        if linking::LOG_METADATA.is_set()
+            && header.is_transactional()
+            && self.checkpoint.has_no_transactions
+        {
+            self.set_has_no_transactions(false)?;
+        }
         if self.must_roll(&header, now) {
             self.roll()?;
         }
@@ -120,6 +127,13 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
         Ok(())
     }
 
+    /// Changes the settings of an open log, except for its identity. They apply from the next call on.
+    pub fn reconfigure(&mut self, config: LogConfig) -> Result<(), LogError> {
+        config.check()?;
+        self.config = LogConfig { identity: self.config.identity, ..config };
+        Ok(())
+    }
+
     /// How far the log may be read. Copy it to read on another thread.
     pub fn extent(&self) -> &Extent {
         &self.extent
@@ -140,6 +154,17 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
     #[doc(hidden)]
     pub fn reused_offsets(&self) -> Range<u64> {
         self.active.next_offset..self.checkpoint.furthest_offset.max(self.active.next_offset)
+    }
+
+    /// Saves whether the log is known to have no transactional batch, which spares its readers a scan.
+    #[doc(hidden)]
+    #[cold]
+    pub fn set_has_no_transactions(&mut self, has_none: bool) -> Result<(), LogError> {
+        self.or_stop(|log| {
+            log.checkpoint.has_no_transactions = has_none;
+            log.extent.has_no_transactions = has_none;
+            Ok(log.checkpoint.save_and_mark(&*log.storage)?)
+        })
     }
 
     /// The size of all segments together.
@@ -206,13 +231,14 @@ pub(super) fn extent_of(
         first_segment: storage.segment_at_or_after(0).unwrap_or(active.base),
         last_segment: active.base,
         last_size: active.size,
+        has_no_transactions: checkpoint.has_no_transactions,
         damage: None,
     }
 }
 
 /// The size of the segments before `active`.
 pub(super) fn sealed_bytes(storage: &dyn Storage, active: &Segment) -> Result<u64, StorageError> {
-    let sealed = segments_from(storage, 0).take_while(|&base| base < active.base);
+    let sealed = sealed_segments(storage, active.base);
     sealed.map(|base| file_size(storage, FileKind::Log.of(base))).sum()
 }
 

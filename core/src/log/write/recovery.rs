@@ -7,11 +7,12 @@ use super::config::LogConfig;
 use super::log::{Log, Recovered, extent_of, sealed_bytes};
 use super::resync::resync;
 use super::retention::remove_segments_before;
+use super::staging;
 use super::sync::sync_all;
 use crate::linking;
 use crate::log::error::{Fault, LogError};
 use crate::log::format::{Check, Checkpoint, NewEntries, Scanner, Segment};
-use crate::log::storage::{FileKind, Storage, StorageError, file_size, segments_from};
+use crate::log::storage::{FileKind, Storage, StorageError, file_size, sealed_segments};
 use crate::sync::Ordering;
 use crate::text::IS_COMPACT;
 
@@ -107,7 +108,12 @@ fn recover(
         checkpoint.epochs.raise(active.next_offset);
     }
     let was_open = mem::replace(&mut checkpoint.open, true);
+    if linking::LOG_METADATA.is_set() && storage.segment_at_or_after(0) == Some(active.next_offset)
+    {
+        checkpoint.has_no_transactions = true;
+    }
     if !was_open && synced_size < active.size {
+        checkpoint.has_no_transactions = false;
         // Another program wrote these bytes. If their sync fails, the next opening must know.
         checkpoint.save(storage)?;
     }
@@ -237,12 +243,10 @@ impl Recovery<'_> {
         if !linking::LOG_METADATA.is_set() {
             return Ok(());
         }
-        for base in segments_from(self.storage, 0).take_while(|&base| base < end) {
-            let [offsets, times] = Segment::INDEXES.map(|kind| self.storage.open(kind.of(base)));
-            if offsets?.and(times?).is_none() {
-                let rebuilt = rebuild_indexes(self.storage, base, self.interval, buffer);
-                // Half an index, or one whose sync failed, would pass for a whole one the next time.
-                rebuilt.inspect_err(|_| _ = self.storage.remove(FileKind::TimeIndex.of(base)))?;
+        staging::discard(self.storage)?;
+        for base in sealed_segments(self.storage, end) {
+            if staging::lacks_indexes(self.storage, base)? {
+                staging::rebuild_indexes(self.storage, base, self.interval, buffer)?;
             }
         }
         Ok(())
@@ -285,17 +289,6 @@ pub(super) fn reindex(
     replay(storage, &mut Scanner::open(storage, base, u64::MAX, buffer)?, &mut segment, interval)?;
     segment.trim_indexes(storage)?;
     Ok(segment)
-}
-
-/// As [`reindex`], and then seals and syncs the segment.
-pub(super) fn rebuild_indexes(
-    storage: &dyn Storage,
-    base: u64,
-    interval: u32,
-    buffer: &mut [u8],
-) -> Result<(), LogError> {
-    reindex(storage, base, interval, buffer)?.seal(storage)?;
-    Ok(Segment::sync(storage, base)?)
 }
 
 /// Removes the newest first, so that what is left is a prefix. Returns how many bytes went.

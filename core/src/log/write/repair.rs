@@ -2,15 +2,15 @@
 
 use super::config::LogConfig;
 use super::log::Log;
-use super::recovery::rebuild_indexes;
 use super::resync::resync;
 use super::rewrite::Rewrite;
+use super::staging::{lacks_indexes, rebuild_indexes};
 use crate::batch::Codecs;
 use crate::linking;
 use crate::log::error::{Damage, Fault, LogError};
 use crate::log::format::{Check, Checkpoint, Scanner, Segment, check_records};
 use crate::log::read::{lost_start, verify_segment};
-use crate::log::storage::{FileKind, Storage, file_size, segments_from};
+use crate::log::storage::{FileKind, Storage, file_size, sealed_segments, segments_from};
 
 /// One thing that [`repair`] mended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +55,15 @@ pub fn repair<S: Storage>(
     let last_size = file_size(storage, FileKind::Log.of(last))?;
     let mut has_lost_tail = checkpoint.synced_size(last) > Some(last_size);
 
+    // A compaction that was cut short leaves segments that overlap, which is no damage.
+    for base in sealed_segments(storage, last) {
+        if lacks_indexes(storage, base)? {
+            match rebuild_indexes(storage, base, config.index_interval, buffer) {
+                Ok(()) | Err(LogError::Damaged(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
     for base in segments_from(storage, storage.segment_at_or_before(start_offset).unwrap_or(0)) {
         let next = storage.segment_at_or_after(base + 1);
         let mut scanner = Scanner::open(storage, base, gapless_from, buffer)?;

@@ -37,6 +37,17 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
         Ok(self.active.next_offset)
     }
 
+    /// When the oldest segment will expire if nothing is added to it. `None` if the log is empty, or
+    /// nothing expires.
+    #[doc(hidden)]
+    pub fn next_expiry(&self) -> Result<Option<i64>, LogError> {
+        let view = self.view();
+        let oldest = view.segments().next().filter(|_| self.bytes() > 0);
+        let Some((base, age)) = oldest.zip(self.config.retention_age) else { return Ok(None) };
+        let latest = self.or_file_time(view.max_timestamp(base)?, base);
+        Ok(Some(latest.saturating_add(millis(age)).saturating_add(1)))
+    }
+
     /// Makes `offset` the log's first, and deletes the segments that lie wholly below it.
     pub fn delete_before(&mut self, offset: u64) -> Result<(), LogError> {
         self.hide_before(offset)?;
@@ -61,8 +72,7 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
             // With the new start saved first, it does not matter which removals a crash undoes.
             self.or_stop(|log| {
                 log.checkpoint.start_offset = offset;
-                log.checkpoint.save(&*log.storage)?;
-                Ok(log.checkpoint.mark(&*log.storage, log.active.size, end)?)
+                Ok(log.checkpoint.save_and_mark(&*log.storage)?)
             })?;
             self.extent.start_offset = offset;
         }
@@ -74,6 +84,14 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
         self.check_running()?;
         let start = self.extent.start_offset;
         Ok(remove_segments_before(&*self.storage, start, &mut self.sealed_bytes)?)
+    }
+
+    /// A segment whose records have no time goes by that of its file.
+    pub(super) fn or_file_time(&self, timestamp: i64, base: u64) -> i64 {
+        match timestamp {
+            NO_TIMESTAMP => self.storage.modified(FileKind::Log.of(base)).unwrap_or(timestamp),
+            _ => timestamp,
+        }
     }
 
     fn has_expired(&self, base: u64, now: i64) -> Result<bool, LogError> {

@@ -28,15 +28,19 @@ impl<'a> Rewrite<'a> {
         from: &mut Scanner<'_>,
         range: Range<u64>,
     ) -> Result<(), StorageError> {
-        let copied = from.each_piece(range, |piece| {
-            self.storage.write(self.name, self.size, &[piece])?;
-            self.size += piece.len() as u64;
-            Ok(())
-        });
+        let copied = from.each_piece(range, |piece| self.write(piece));
         if copied.is_err() && self.name.kind == FileKind::Scratch {
             self.storage.remove(self.name)?;
         }
         copied
+    }
+
+    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<(), StorageError> {
+        if !bytes.is_empty() {
+            self.storage.write(self.name, self.size, &[bytes])?;
+            self.size += bytes.len() as u64;
+        }
+        Ok(())
     }
 
     pub(super) fn sync_or_remove_if_empty(self) -> Result<(), StorageError> {

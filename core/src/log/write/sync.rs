@@ -108,6 +108,7 @@ pub(super) fn sync_all(
     storage.sync_directory()?;
     checkpoint.start_offset = checkpoint.start_offset.min(active.next_offset);
     checkpoint.gapless_from = checkpoint.gapless_from.min(active.next_offset);
+    checkpoint.compacted_offset = checkpoint.compacted_offset.min(active.base);
     checkpoint.synced = *active;
     checkpoint.save(storage)
 }

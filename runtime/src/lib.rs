@@ -72,6 +72,7 @@ mod node;
 mod retry;
 mod sizing;
 mod transports;
+mod upkeep;
 mod watch;
 mod writer;
 

@@ -1,7 +1,9 @@
-//! Memory that is mapped from the operating system: a node's region, and a batch writer's.
+//! Memory that is mapped from the operating system: a node's region, the pages of a batch writer or
+//! of a compaction, and the mappings that hold locks.
 
 #![allow(unsafe_code)]
 
+use std::fs::File;
 use std::io;
 use std::ptr::{self, NonNull};
 
@@ -43,6 +45,32 @@ impl Drop for Pages {
     }
 }
 
+/// A mapping that nothing can read or write. It keeps its file open, and so locked, with no descriptor.
+pub(crate) struct Anchor(NonNull<[u8]>);
+
+// SAFETY: the address is only ever given back to the kernel.
+unsafe impl Send for Anchor {}
+// SAFETY: a shared reference allows nothing at all.
+unsafe impl Sync for Anchor {}
+
+impl Anchor {
+    pub(crate) fn new(file: &File) -> io::Result<Self> {
+        // SAFETY: a new mapping, wherever the kernel likes, disturbs nothing, and it is never accessed.
+        let start = unsafe {
+            mm::mmap(ptr::null_mut(), 1, ProtFlags::empty(), MapFlags::PRIVATE, file, 0)
+        }?;
+        let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+        Ok(Self(NonNull::slice_from_raw_parts(start, 1)))
+    }
+}
+
+impl Drop for Anchor {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and nothing else knows of it.
+        unsafe { unmap(self.0) }
+    }
+}
+
 /// `huge_from` is a multiple of the page size.
 #[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "only Linux takes advice"))]
 fn map_pages(len: usize, huge_from: usize) -> io::Result<NonNull<[u8]>> {
@@ -62,7 +90,7 @@ fn map_pages(len: usize, huge_from: usize) -> io::Result<NonNull<[u8]>> {
 
 /// # Safety
 ///
-/// `bytes` must come from `map_pages`, and not be used again.
+/// `bytes` must be a whole mapping that this file has made, and not be used again.
 unsafe fn unmap(bytes: NonNull<[u8]>) {
     // SAFETY: promised by the caller.
     let unmapped = unsafe { mm::munmap(bytes.as_ptr().cast(), bytes.len()) };

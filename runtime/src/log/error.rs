@@ -61,6 +61,21 @@ pub enum Error {
     /// [`Log::try_append_batch`](super::Log::try_append_batch) appended nothing.
     #[error("this append would wait; make it with `append_batch`")]
     WouldWait,
+    /// A log has one [`Sink`](super::Sink) at a time.
+    #[error("{0:?} has a sink already; drop that one, or give each sink a log of its own")]
+    SinkInUse(PathBuf),
+    /// Going on from the position given to [`Log::sink`](super::Log::sink) would repeat results.
+    #[error(
+        "{0:?} has committed results of a later checkpoint; restore that one, or open the sink \
+         without a position to write them again"
+    )]
+    SinkCommitted(PathBuf),
+    /// Going on from the position given to [`Log::sink`](super::Log::sink) would lose results.
+    #[error(
+        "{0:?} has aborted results of this checkpoint, since an earlier one was restored; restore \
+         that one again, or one that came after it"
+    )]
+    SinkAborted(PathBuf),
     /// The node has no room for a fetch or a logged partition, or refuses its name.
     #[error(transparent)]
     Open(#[from] OpenError),

@@ -2,7 +2,8 @@
 //!
 //! A [`Log`] appends. A [`ReadOnlyLog`] changes no file, whoever else is writing. A [`Reader`] reads
 //! either, or a log that another [`Node`](crate::Node) serves. A [`Collector`] copies the logs of the
-//! nodes that dial in.
+//! nodes that dial in. [`Log::compact`] keeps the last record of each key, and a [`Sink`] appends in
+//! transactions that follow a job's checkpoints.
 //!
 //! ```
 //! use penstock::Node;
@@ -33,22 +34,27 @@ mod read_only;
 mod reader;
 mod root;
 mod ticker;
+mod transactions;
 mod writer;
 
 pub use codecs::StandardCodecs;
 pub use collector::{Collector, CollectorBuilder};
 pub use error::Error;
 pub(crate) use files::{Directory, Handle, WriterLock, explain};
+#[doc(hidden)]
+pub use penstock_core::log::LogConfig;
 pub use penstock_core::log::{
-    Damage, Extent, Fault, FetchInfo, FetchPlan, FetchRequest, File, FileKind, FileName, FileRange,
-    LogError, Loss, Position, ReadAt, Recovered, Start, StorageError, Verified,
+    Compacted, Damage, Extent, Fault, FetchInfo, FetchPlan, FetchRequest, File, FileKind, FileName,
+    FileRange, LogError, Loss, Position, ReadAt, Recovered, Start, StorageError, Verified,
 };
 pub use read_only::{ReadOnlyLog, SegmentInfo};
 pub(crate) use reader::{Entry, Feed, Origin};
 pub use reader::{ReadOptions, Reader};
 pub(crate) use root::Root;
 pub(crate) use ticker::wake_soon;
-pub use writer::{Durability, Log, LogBuilder, Producer, ProducerOptions};
+#[doc(hidden)]
+pub use transactions::Stable;
+pub use writer::{CompactionOptions, Durability, Log, LogBuilder, Producer, ProducerOptions, Sink};
 pub(crate) use writer::{Encoder, SCAN_BYTES, now, open_bare};
 
 /// Makes a buffer that holds any batch. Only the pages that are used cost memory.

@@ -5,14 +5,15 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::{fmt, mem};
 
-use penstock_core::batch::BatchHeader;
+use penstock_core::batch::{BatchHeader, NO_TIMESTAMP};
 use penstock_core::log::{Storage, View};
 
 use super::acknowledged::Acknowledged;
 use super::files::Directory;
+use super::transactions::Tracker;
 use super::{
-    Damage, Error, Extent, FetchPlan, FetchRequest, FileKind, LogError, Origin, ReadOptions,
-    Reader, StandardCodecs, Start, Verified, ticker,
+    Damage, Error, Extent, FetchPlan, FetchRequest, FileKind, FileRange, LogError, Origin,
+    ReadOptions, Reader, StandardCodecs, Start, Verified, ticker,
 };
 use crate::io::{Waiters, block_on, lock};
 
@@ -29,6 +30,7 @@ struct Shared {
     published: bool,
     state: Mutex<State>,
     acknowledged: Acknowledged,
+    tracker: Mutex<Tracker>,
 }
 
 struct State {
@@ -62,6 +64,12 @@ fn discover(directory: &Directory, mut relist: bool) -> Result<Extent, LogError>
     }
 }
 
+/// Whether the range's file still has its name, which it loses when it is compacted or deleted.
+fn is_linked(range: &FileRange) -> bool {
+    let status = range.file().descriptor().map(rustix::fs::fstat);
+    status.is_some_and(|status| status.is_ok_and(|status| status.st_nlink > 0))
+}
+
 fn has_only_grown(before: &Extent, now: &Extent) -> bool {
     (before.start_offset(), before.end().epoch) == (now.start_offset(), now.end().epoch)
 }
@@ -78,8 +86,13 @@ impl ReadOnlyLog {
 
     pub(crate) fn new(directory: Arc<Directory>, extent: Extent, published: bool) -> Self {
         let state = State { extent, truncating: false, waiters: Waiters::default(), stamp: None };
-        let acknowledged = Acknowledged::default();
-        Self(Arc::new(Shared { directory, published, state: Mutex::new(state), acknowledged }))
+        Self(Arc::new(Shared {
+            directory,
+            published,
+            state: Mutex::new(state),
+            acknowledged: Acknowledged::default(),
+            tracker: Mutex::default(),
+        }))
     }
 
     /// The log's directory.
@@ -101,6 +114,35 @@ impl ReadOnlyLog {
     pub fn find_time(&self, timestamp: i64) -> Result<Option<(u64, i64)>, Error> {
         let mut reader = self.reader(ReadOptions::new().start(Start::Time(timestamp)).max_bytes(0));
         Ok(reader.next_record()?.map(|record| (record.offset, record.timestamp)))
+    }
+
+    /// The offset and the timestamp of the first record that has the greatest timestamp.
+    pub fn find_latest(&self) -> Result<Option<(u64, i64)>, Error> {
+        let latest = self.with_view(|view| {
+            view.segments().try_fold(NO_TIMESTAMP, |it, base| Ok(it.max(view.max_timestamp(base)?)))
+        })?;
+        if let Some(found) = self.find_time(latest)? {
+            return Ok(Some(found));
+        }
+        // That time was of a marker, or of a record that has been deleted or compacted away.
+        let mut latest = NO_TIMESTAMP;
+        let start = self.shown().start_offset();
+        for segment in self.segments()? {
+            self.scan(segment.base_offset, |_, header| {
+                if header.count() > 0 && !header.is_control() && header.base_offset() >= start {
+                    latest = latest.max(header.max_timestamp());
+                }
+                true
+            })?;
+        }
+        // The log may start inside a batch, whose remaining records may be later still.
+        let mut found = self.find_time(latest)?;
+        while let Some((_, time)) = found
+            && let Some(later) = self.find_time(time.saturating_add(1))?.filter(|it| it.1 > time)
+        {
+            found = Some(later);
+        }
+        Ok(found)
     }
 
     /// Works out which bytes answer `request`, for a server of the caller's own.
@@ -183,6 +225,15 @@ impl ReadOnlyLog {
         &self.0.acknowledged
     }
 
+    pub(super) fn tracker(&self) -> &Mutex<Tracker> {
+        &self.0.tracker
+    }
+
+    /// The base offset of the first segment after `offset`, or `u64::MAX`.
+    pub(super) fn next_segment(&self, offset: u64) -> u64 {
+        self.0.directory.segment_at_or_after(offset + 1).unwrap_or(u64::MAX)
+    }
+
     pub(crate) fn shown(&self) -> Extent {
         lock(&self.0.state).extent
     }
@@ -205,6 +256,7 @@ impl ReadOnlyLog {
         let mut tries = 1..TRIES;
         loop {
             let before = self.extent()?;
+            let replacements = self.0.directory.replacements();
             let mut damage = Vec::new();
             let outcome = self.with_view(|view| {
                 damage.clear();
@@ -212,7 +264,9 @@ impl ReadOnlyLog {
             })?;
             // Records that are removed during the check would pass for damage.
             let truncating = lock(&self.0.state).truncating;
-            let is_disturbed = truncating || !has_only_grown(&before, &self.extent()?);
+            let is_disturbed = truncating
+                || !has_only_grown(&before, &self.extent()?)
+                || self.0.directory.replacements() != replacements;
             if damage.is_empty() || !is_disturbed || tries.next().is_none() {
                 return Ok((outcome, damage));
             }
@@ -233,13 +287,15 @@ impl ReadOnlyLog {
         }
     }
 
-    /// Plans without a lock, and again if records were removed meanwhile.
+    /// Plans without a lock, and again if records were removed or files replaced meanwhile.
     fn plan_published(
         &self,
         waker: &Waker,
         request: &FetchRequest,
     ) -> Poll<Result<FetchPlan, LogError>> {
+        let directory = &*self.0.directory;
         let mut planned: Option<(Extent, Result<FetchPlan, LogError>)> = None;
+        let mut replacements = 0;
         loop {
             let mut state = lock(&self.0.state);
             let extent = state.extent;
@@ -249,6 +305,7 @@ impl ReadOnlyLog {
             }
             if let Some((basis, plan)) = planned
                 && has_only_grown(&basis, &extent)
+                && directory.replacements() == replacements
             {
                 let may_grow = plan.as_ref().is_ok_and(|plan| plan.may_grow);
                 if may_grow && basis == extent {
@@ -260,7 +317,8 @@ impl ReadOnlyLog {
                 return Poll::Ready(plan);
             }
             drop(state);
-            planned = Some((extent, View::new(&*self.0.directory, &extent).plan(request)));
+            replacements = directory.replacements();
+            planned = Some((extent, View::new(directory, &extent).plan(request)));
         }
     }
 
@@ -280,7 +338,9 @@ impl ReadOnlyLog {
         // A reader that is behind needs no news of the end, and listing a large log is slow.
         if let Start::Resume(_) = request.start {
             let extent = lock(&self.0.state).extent;
-            if let Ok(plan @ FetchPlan { may_grow: false, .. }) = plan(extent) {
+            if let Ok(plan @ FetchPlan { may_grow: false, .. }) = plan(extent)
+                && plan.range.as_ref().is_some_and(is_linked)
+            {
                 return Ok(plan);
             }
         }

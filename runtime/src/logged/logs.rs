@@ -1,7 +1,7 @@
 //! The logs of one partition, which its appender, its consumers' acknowledgements and its owner share.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll, Waker, ready};
 use std::{fmt, mem};
 
@@ -26,6 +26,9 @@ pub(crate) struct Logs {
     waits: bool,
     state: Mutex<State>,
     changed: Condvar,
+    /// Wakes the task that calls [`release_next`](Self::release_next). It runs none of the user's code,
+    /// so it may be woken under a lock.
+    pub(super) releaser: OnceLock<Waker>,
     lock: Mutex<Option<WriterLock>>,
 }
 
@@ -55,7 +58,7 @@ struct State {
     unlogged_reason: Option<Detail>,
     /// The appender's waker, which is woken when the partition is closed.
     appender: Option<Waker>,
-    /// Those who cannot block have the releasing thread sync for them. These count its syncs.
+    /// Those who cannot block have the releasing task sync for them. These count its syncs.
     syncs_wanted: u64,
     syncs_begun: u64,
     syncs_done: u64,
@@ -130,18 +133,30 @@ impl Logs {
             waits: options.waits,
             state: state.into(),
             changed: Condvar::new(),
+            releaser: OnceLock::new(),
             lock: Some(lock).into(),
         })
     }
 
-    pub(super) fn append(&self, index: usize, batch: &Batch<'_>) -> Result<(), Cause> {
+    /// It is `Pending` while the batch waits for room in the disk budget.
+    pub(super) fn poll_append(
+        &self,
+        cx: &mut Context<'_>,
+        index: usize,
+        batch: &Batch<'_>,
+    ) -> Poll<Result<(), Cause>> {
         let size = batch.header().size() as u64;
-        let fits = |state: &State| state.bytes + size <= self.budget;
-        let may_come_to_fit = self.waits && size <= self.budget - self.budget / 4;
-        if !fits(&*self.wait_until(|state| fits(state) || !may_come_to_fit)?) {
-            return Err(Cause::DiskBudget { bytes: self.budget });
+        let mut state = lock(&self.state);
+        if state.bytes + size > self.budget {
+            if !self.waits || size > self.budget - self.budget / 4 {
+                return Poll::Ready(Err(Cause::DiskBudget { bytes: self.budget }));
+            }
+            state.waiters.add(cx.waker());
+            return state.failure.map_or(Poll::Pending, |cause| Poll::Ready(Err(cause)));
         }
-        self.change(index, |writer| writer.append(batch, log::now())).map_err(unwritable)
+        drop(state);
+        let appended = self.change(index, |writer| writer.append(batch, log::now()));
+        Poll::Ready(appended.map_err(unwritable))
     }
 
     pub(super) fn append_control(
@@ -230,17 +245,17 @@ impl Logs {
         // A sync that is under way may have begun too early. Its end is awaited, to see if it has.
         if state.syncs_wanted == state.syncs_done {
             state.syncs_wanted += 1;
-            self.changed.notify_all();
+            self.wake_releaser();
         }
         Poll::Pending
     }
 
     /// Asks for a sync that begins after this call, and returns its number.
     pub(super) fn request_sync(&self) -> u64 {
-        self.update(|state| {
-            state.syncs_wanted = state.syncs_begun + 1;
-            state.syncs_wanted
-        })
+        let mut state = lock(&self.state);
+        state.syncs_wanted = state.syncs_begun + 1;
+        self.wake_releaser();
+        state.syncs_wanted
     }
 
     pub(super) fn poll_sync(&self, cx: &mut Context<'_>, number: u64) -> Poll<Result<(), Cause>> {
@@ -253,7 +268,10 @@ impl Logs {
     }
 
     pub(super) fn wait_until_acknowledged(&self) -> Result<(), Cause> {
-        self.wait_until(|state| state.unacknowledged == 0).map(drop)
+        let must_wait = |state: &mut State| state.unacknowledged > 0 && state.failure.is_none();
+        let state = self.changed.wait_while(lock(&self.state), must_wait);
+        let state = state.unwrap_or_else(PoisonError::into_inner);
+        state.failure.filter(|_| state.unacknowledged > 0).map_or(Ok(()), Err)
     }
 
     pub(super) fn poll_acknowledged(&self, cx: &mut Context<'_>) -> Poll<Result<(), Cause>> {
@@ -324,8 +342,7 @@ impl Logs {
         }
     }
 
-    /// Asks the thread that is in [`release_all`](Self::release_all) to release what is before
-    /// `position`, and is ready when it has.
+    /// Asks the releasing task to release what is before `position`, and is ready when it has.
     fn poll_release(
         &self,
         cx: &mut Context<'_>,
@@ -340,51 +357,48 @@ impl Logs {
         }
         if !state.releases.contains(&(index, position)) {
             state.releases.push_back((index, position));
-            self.changed.notify_all();
+            self.wake_releaser();
         }
         state.awaiting_release.add(cx.waker());
         Poll::Pending
     }
 
-    /// Deals with acknowledgements and syncs as they come, and returns when the partition is closed.
-    pub(super) fn release_all(&self) {
-        loop {
-            let wants_sync = |state: &State| state.syncs_wanted > state.syncs_begun;
-            let is_idle = |state: &mut State| {
-                state.releases.is_empty() && !wants_sync(state) && lock(&self.lock).is_some()
-            };
-            let state = self.changed.wait_while(lock(&self.state), is_idle);
-            let state = state.unwrap_or_else(PoisonError::into_inner);
-            let next = state.releases.front().copied();
-            if wants_sync(&state) {
-                self.sync_for_waiters(state);
-            } else {
-                drop(state);
-                if next.is_none() {
-                    return;
-                }
-            }
-            let Some((index, position)) = next else { continue };
-            let Subpartition { read_only, outcomes, .. } = &self.each[index];
-            let (outcome, is_last) = self.change(index, |writer| {
-                let before = writer.is_acknowledged();
-                let outcome = writer.release(position, log::now(), |it| read_only.show(it, false));
-                (outcome, !before && writer.is_acknowledged())
-            });
-            let mut state = lock(&self.state);
-            let mut outcomes = lock(outcomes);
-            outcomes.truncate(OUTCOMES_KEPT);
-            outcomes.push_front((position, outcome));
-            state.releases.pop_front();
-            let waiters = mem::take(&mut state.awaiting_release);
-            drop((outcomes, state));
-            // The consumer is answered before the owner hears, and perhaps closes the node.
-            waiters.wake();
-            self.update(|state| state.unacknowledged -= usize::from(is_last));
-            // A log that has stopped takes no more acknowledgements, so nobody must wait for them.
-            if let Err(error @ LogError::Stopped(_)) = outcome {
-                self.stop_appender(unwritable(error));
-            }
+    /// Syncs if that is wanted, and deals with the next acknowledgement. Returns whether there was one.
+    pub(super) fn release_next(&self) -> bool {
+        let state = lock(&self.state);
+        let next = state.releases.front().copied();
+        if state.syncs_wanted > state.syncs_begun {
+            self.sync_for_waiters(state);
+        } else {
+            drop(state);
+        }
+        let Some((index, position)) = next else { return false };
+        let Subpartition { read_only, outcomes, .. } = &self.each[index];
+        let (outcome, is_last) = self.change(index, |writer| {
+            let before = writer.is_acknowledged();
+            let outcome = writer.release(position, log::now(), |it| read_only.show(it, false));
+            (outcome, !before && writer.is_acknowledged())
+        });
+        let mut state = lock(&self.state);
+        let mut outcomes = lock(outcomes);
+        outcomes.truncate(OUTCOMES_KEPT);
+        outcomes.push_front((position, outcome));
+        state.releases.pop_front();
+        let waiters = mem::take(&mut state.awaiting_release);
+        drop((outcomes, state));
+        // The consumer is answered before the owner hears, and perhaps closes the node.
+        waiters.wake();
+        self.update(|state| state.unacknowledged -= usize::from(is_last));
+        // A log that has stopped takes no more acknowledgements, so nobody must wait for them.
+        if let Err(error @ LogError::Stopped(_)) = outcome {
+            self.stop_appender(unwritable(error));
+        }
+        true
+    }
+
+    fn wake_releaser(&self) {
+        if let Some(waker) = self.releaser.get() {
+            waker.wake_by_ref();
         }
     }
 
@@ -448,13 +462,6 @@ impl Logs {
         self.changed.notify_all();
         waiters.wake();
         result
-    }
-
-    fn wait_until(&self, holds: impl Fn(&State) -> bool) -> Result<MutexGuard<'_, State>, Cause> {
-        let state =
-            self.changed.wait_while(lock(&self.state), |it| !holds(it) && it.failure.is_none());
-        let state = state.unwrap_or_else(PoisonError::into_inner);
-        state.failure.filter(|_| !holds(&state)).map_or(Ok(state), Err)
     }
 }
 

@@ -3,8 +3,7 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
-use std::task::Poll;
-use std::thread::{self, JoinHandle};
+use std::task::{Context, Poll, Waker};
 
 use penstock_core::batch::BatchError;
 
@@ -12,6 +11,7 @@ use super::appender::Appender;
 use super::{LoggedOptions, Logs, beside, deletion, log_name};
 use crate::io::{lock, with_thread_waker};
 use crate::log::{Error, LogError, ReadOnlyLog, StandardCodecs, WriterLock};
+use crate::upkeep::{Task, UPKEEP};
 use crate::{Cause, GateOptions, Node, PartitionId, Route, Source, Writer};
 
 /// The logs of a logged partition. Consumers can read them for as long as this is kept, or until a
@@ -22,16 +22,16 @@ pub struct LoggedPartition {
     node: Node,
     names: Vec<String>,
     logs: Arc<Logs>,
-    appender: Option<JoinHandle<()>>,
-    releaser: Option<JoinHandle<()>>,
+    appender: Option<Task>,
+    /// Releases what is acknowledged, and syncs for those who cannot block.
+    releaser: Option<Task>,
     /// The number of the sync that [`try_sync`](Self::try_sync) has asked for.
     tried_sync: Mutex<Option<u64>>,
 }
 
 impl Node {
-    /// Opens a partition of a [logged edge](crate::logged), with a log for each subpartition. It
-    /// starts two threads: one appends, and one releases what is acknowledged and syncs for those
-    /// who cannot block.
+    /// Opens a partition of a [logged edge](crate::logged), with a log for each subpartition. The
+    /// few threads that all logs of the process share append to them, and release what is acknowledged.
     ///
     /// The writer's [`Watch`](crate::Watch) succeeds when everything is in the logs and durable,
     /// whether or not it has been read.
@@ -75,16 +75,17 @@ impl Node {
 
         let batch_bytes =
             (2 * self.limits().segment_size).min(options.segment_bytes(count).max(4 << 10));
-        let appender =
+        let mut appender =
             Appender::new(gate.unmerged(), logs.clone(), batch_bytes as usize, options.compression);
-        let thread = |name: &str| thread::Builder::new().name(name.into());
-        this.appender =
-            Some(thread("penstock-append").spawn(|| appender.run()).map_err(Error::io(directory))?);
-        this.releaser = Some(
-            thread("penstock-release")
-                .spawn(move || logs.release_all())
-                .map_err(Error::io(directory))?,
-        );
+        let append = UPKEEP.add(move |cx| appender.run(cx)).map_err(Error::io(directory))?;
+        this.appender.insert(append).waker().wake();
+        let release = UPKEEP.add(move |cx| {
+            if logs.release_next() {
+                cx.waker().wake_by_ref();
+            }
+        });
+        let release = this.releaser.insert(release.map_err(Error::io(directory))?);
+        this.logs.releaser.get_or_init(|| release.waker());
         // A gate that takes the edge for a pipelined one is told so, and need not time out.
         self.exchange().refuse(partition, Cause::Logged)?;
         // This comes last, so that an attempt which fails to open displaces no earlier one.
@@ -188,10 +189,14 @@ impl LoggedPartition {
             self.node.catalog().remove_logged(&name, &self.logs);
         }
         self.logs.stop_appender(Cause::ProducerDropped);
-        // A thread that panicked has said so itself.
-        let _ = self.appender.take().map(JoinHandle::join);
+        // The last runs are made here, so that closing never waits for a shared thread to be free.
+        if let Some(mut append) = self.appender.take().and_then(|task| task.stop()) {
+            append(&mut Context::from_waker(Waker::noop()));
+        }
         let closed = self.logs.close();
-        let _ = self.releaser.take().map(JoinHandle::join);
+        if self.releaser.take().and_then(|task| task.stop()).is_some() {
+            while self.logs.release_next() {}
+        }
         closed
     }
 }

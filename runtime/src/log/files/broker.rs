@@ -1,12 +1,15 @@
-//! The files that only a Kafka broker writes, as far as they bear on the log.
+//! The files that only a Kafka broker needs, as far as they bear on the log.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use penstock_core::batch::in_flight_checksum as crc32c;
 use penstock_core::log::FileName;
 
 use super::listing::Listing;
 use super::unless_missing;
+use crate::log::transactions::Aborted;
 
 /// An entry has a version, a producer id, and then the first, the last and the last stable offset.
 const ABORTED_TRANSACTION_SIZE: usize = 34;
@@ -63,4 +66,53 @@ pub(super) fn forget(directory: &Path, listing: &mut Listing, end: u64) -> io::R
     let file = fs::File::options().write(true).open(path)?;
     file.set_len((kept * ABORTED_TRANSACTION_SIZE) as u64)?;
     file.sync_data()
+}
+
+/// Makes each segment's index list the transactions whose abort markers it holds. Returns whether any
+/// file has changed.
+pub(super) fn write_transaction_indexes(
+    directory: &Path,
+    listing: &Listing,
+    mut aborted: &[Aborted],
+) -> io::Result<bool> {
+    let mut has_changed = false;
+    for &segment in listing.segments.iter().rev() {
+        let own;
+        (aborted, own) = aborted.split_at(aborted.partition_point(|it| it.marker_offset < segment));
+        let wanted: Vec<u8> = own.iter().flat_map(index_entry).collect();
+        let path = path_of(directory, segment, "txnindex");
+        if unless_missing(fs::read(&path))?.unwrap_or_default() != wanted {
+            write_whole(&path, &wanted)?;
+            has_changed = true;
+        }
+    }
+    Ok(has_changed)
+}
+
+fn index_entry(aborted: &Aborted) -> impl Iterator<Item = u8> {
+    let Aborted { producer, first_offset, marker_offset, stable_offset } = *aborted;
+    let fields = [producer.cast_unsigned(), first_offset, marker_offset, stable_offset];
+    let version = 0i16.to_be_bytes();
+    version.into_iter().chain(fields.into_iter().flat_map(u64::to_be_bytes))
+}
+
+/// A broker that was shut down cleanly takes a log without any snapshot to have no producers. This
+/// writes an empty one for offset 0, which says nothing and makes the broker read the batches.
+pub(super) fn ask_to_scan(directory: &Path, listing: &mut Listing) -> io::Result<()> {
+    if listing.snapshots.is_empty() {
+        let (version, count) = (1i16.to_be_bytes(), 0i32.to_be_bytes());
+        let snapshot = [&version[..], &crc32c(&count).to_be_bytes(), &count].concat();
+        write_whole(&path_of(directory, 0, "snapshot"), &snapshot)?;
+        listing.snapshots.insert(0);
+    }
+    Ok(())
+}
+
+/// A crash leaves the old contents or the new.
+fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let unfinished = path.with_file_name("penstock.unfinished");
+    let mut file = fs::File::create(&unfinished)?;
+    file.write_all(bytes)?;
+    file.sync_data()?;
+    fs::rename(unfinished, path)
 }

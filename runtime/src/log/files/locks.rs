@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::fs::{File, Metadata, TryLockError};
-use std::os::unix::fs::MetadataExt;
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::thread;
@@ -12,6 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 
+use super::directory_lock::DirectoryLock;
 use super::{Directory, unless_missing};
 use crate::io::lock;
 use crate::log::Error;
@@ -34,7 +34,7 @@ const BRIEF_WAIT_MAX: Duration = Duration::from_secs(60);
 const BRIEF_POLL: Duration = Duration::from_millis(2);
 
 pub(crate) struct WriterLock {
-    directory: File,
+    directory: DirectoryLock,
     _broker: Option<BrokerLock>,
     /// This is released after the directory, so that whoever waited for it finds the log free.
     brief: Option<BriefLock>,
@@ -79,8 +79,14 @@ impl WriterLock {
         Ok(lock)
     }
 
+    /// Whether `path` still names the directory that was locked.
+    pub(crate) fn is_at(&self, path: &Path) -> bool {
+        self.directory.is_at(path)
+    }
+
     fn beside_broker(directory: File, path: &Path) -> Result<Self, Error> {
         let broker_lock = path.canonicalize().map_err(Error::io(path))?.with_file_name(".lock");
+        let directory = DirectoryLock::new(directory, path).map_err(refusal(path))?;
         Ok(Self { directory, _broker: BrokerLock::share(broker_lock)?, brief: None })
     }
 }
@@ -113,22 +119,6 @@ impl Drop for BriefLock {
     fn drop(&mut self) {
         // As with the directory, a child process that is starting may share the descriptor.
         let _ = self.0.unlock();
-    }
-}
-
-impl WriterLock {
-    /// Whether `path` still names the directory that was locked.
-    pub(crate) fn is_at(&self, path: &Path) -> bool {
-        let id = |metadata: Metadata| (metadata.dev(), metadata.ino());
-        let locked = self.directory.metadata().map(id);
-        locked.is_ok_and(|locked| path.metadata().map(id).is_ok_and(|named| named == locked))
-    }
-}
-
-impl Drop for WriterLock {
-    fn drop(&mut self) {
-        // Closing would not be enough while a child process that is starting shares the descriptor.
-        let _ = self.directory.unlock();
     }
 }
 

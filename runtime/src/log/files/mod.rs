@@ -3,6 +3,7 @@
 mod broker;
 #[cfg(target_os = "linux")]
 mod device;
+mod directory_lock;
 mod handles;
 mod listing;
 mod locks;
@@ -10,6 +11,7 @@ mod locks;
 use std::io::ErrorKind::{InvalidInput, PermissionDenied};
 use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fmt, fs};
@@ -21,6 +23,7 @@ pub(crate) use locks::WriterLock;
 use penstock_core::log::{File, FileKind, FileName, Foreign, Storage, StorageError};
 
 use super::ReadOnlyLog;
+use super::transactions::Aborted;
 
 pub(crate) struct Directory {
     path: PathBuf,
@@ -32,6 +35,7 @@ pub(crate) struct Directory {
     /// no handle to an old file can be cached under a new one's name.
     listing: RwLock<Listing>,
     handles: Handles,
+    replacements: AtomicU64,
 }
 
 pub(crate) fn explain(name: impl fmt::Display) -> impl FnOnce(io::Error) -> StorageError {
@@ -63,7 +67,15 @@ impl Directory {
         let path = path.canonicalize()?;
         let listing = RwLock::new(Listing::read(&path)?);
         let leader_epoch = if writable { broker::leader_epoch(&path)? } else { 0 };
-        Ok(Self { path, writable, syncs: true, leader_epoch, listing, handles: Handles::new() })
+        Ok(Self {
+            path,
+            writable,
+            syncs: true,
+            leader_epoch,
+            listing,
+            handles: Handles::new(),
+            replacements: AtomicU64::new(0),
+        })
     }
 
     /// Makes the directory and its parents, durably.
@@ -91,7 +103,7 @@ impl Directory {
     /// Whether `path` holds partitions, and so must not be made one.
     pub(super) fn is_root(path: &Path) -> bool {
         let is_sign = |entry: fs::DirEntry| match entry.file_name().to_str() {
-            Some(".lock" | "meta.properties") => true,
+            Some("meta.properties") => true,
             name => name.is_some_and(ReadOnlyLog::is_partition_name) && entry.path().is_dir(),
         };
         fs::read_dir(path).is_ok_and(|entries| entries.flatten().any(is_sign))
@@ -101,12 +113,36 @@ impl Directory {
         &self.path
     }
 
+    /// A count that rises whenever a file may have been replaced or removed. Files that are opened
+    /// while it stays the same belong together.
+    pub(super) fn replacements(&self) -> u64 {
+        self.replacements.load(Ordering::SeqCst)
+    }
+
+    /// Gives each segment the `.txnindex` that a broker expects of it.
+    pub(super) fn write_transaction_indexes(
+        &self,
+        aborted: &[Aborted],
+    ) -> Result<(), StorageError> {
+        let written = broker::write_transaction_indexes(&self.path, &self.listing(), aborted);
+        match written.map_err(explain("a transaction index"))? {
+            true => self.sync_directory(),
+            false => Ok(()),
+        }
+    }
+
+    /// Makes a broker that is given this log look for open transactions in it.
+    pub(super) fn ask_broker_to_scan(&self) -> Result<(), StorageError> {
+        broker::ask_to_scan(&self.path, &mut self.listing_mut()).map_err(explain("a broker's file"))
+    }
+
     /// Catches up with another process's changes. Returns whether there may have been any.
     pub(super) fn refresh(&self, force: bool) -> Result<bool, StorageError> {
         if !force && self.listing().is_current(&self.path).unwrap_or(false) {
             return Ok(false);
         }
         let mut listing = self.listing_mut();
+        self.replacements.fetch_add(1, Ordering::SeqCst);
         self.handles.forget_all();
         *listing = Listing::read(&self.path).map_err(explain("the directory"))?;
         Ok(true)
@@ -157,6 +193,7 @@ impl Directory {
     ) -> Result<(), StorageError> {
         let _held = self.handle(name);
         let mut listing = self.listing_mut();
+        self.replacements.fetch_add(1, Ordering::SeqCst);
         self.handles.forget(name);
         work(&mut listing).map_err(explain(name))
     }

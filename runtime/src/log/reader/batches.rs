@@ -24,6 +24,8 @@ pub(super) struct Batches {
     /// Room for a batch that spans pieces.
     joined: Vec<u8>,
     current: Option<Current>,
+    /// How many fetches have been answered.
+    answers: u64,
 }
 
 struct Current {
@@ -43,6 +45,7 @@ impl Batches {
             needs_piece: false,
             joined: Vec::new(),
             current: None,
+            answers: 0,
         }
     }
 
@@ -100,6 +103,10 @@ impl Batches {
             }
         }
         Poll::Ready(found)
+    }
+
+    pub(super) fn answers(&self) -> u64 {
+        self.answers
     }
 
     pub(super) fn stop(&mut self) {
@@ -172,6 +179,7 @@ impl Batches {
     /// Returns whether the answer has any bytes.
     fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, Error>> {
         let info = ready!(self.feed.poll_fetch(cx, &self.request))?;
+        self.answers += 1;
         self.request.start = Start::Resume(info.position);
         if !self.follows && self.stop_at.is_none() {
             // Where damage hides the end, the fetch that reaches it reports it.

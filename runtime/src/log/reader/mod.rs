@@ -14,7 +14,7 @@ use batches::Batches;
 pub(crate) use entries::Entry;
 pub(crate) use feed::{Feed, Origin};
 use penstock_core::batch::{Batch, BatchHeader, Compression, Cursor, Marker, Record};
-use transactions::Transactions;
+use transactions::{Outcome, Transactions};
 
 use super::{Error, FetchRequest, Position, StandardCodecs, Start};
 use crate::io::{block_on_with, with_thread_waker};
@@ -237,13 +237,17 @@ impl Reader {
             let Some(header) = self.undecided else { return Poll::Ready(Ok(false)) };
             let outcome = match &mut self.transactions {
                 Some(transactions) => ready!(transactions.poll_outcome(cx, &self.batches, &header)),
-                None => Ok(Some(Marker::Commit)),
+                None => Ok(Outcome::Ends(Marker::Commit)),
             };
             self.undecided = None;
             match outcome? {
-                None => return Poll::Ready(Ok(false)),
-                Some(Marker::Commit) if !header.is_control() => return Poll::Ready(Ok(true)),
-                Some(_) => _ = self.batches.check()?,
+                Outcome::Open => return Poll::Ready(Ok(false)),
+                Outcome::Ends(Marker::Commit) if !header.is_control() => {
+                    return Poll::Ready(Ok(true));
+                }
+                Outcome::Ends(_) => _ = self.batches.check()?,
+                // A batch that has not been checked is not passed, but fetched again.
+                Outcome::Refetch => {}
             }
         }
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use penstock_core::batch::{BatchError, Compression};
 use penstock_core::log::{self, LogConfig};
 
-use super::{CoreLog, Log, SCAN_BYTES};
+use super::{CompactionOptions, CoreLog, Log, SCAN_BYTES};
 use crate::log::collector::is_copy;
 use crate::log::files::{Directory, WriterLock};
 use crate::log::{Error, LogError, Loss, StandardCodecs};
@@ -37,11 +37,17 @@ pub struct LogBuilder {
     pub(super) config: LogConfig,
     pub(super) durability: Durability,
     pub(super) compression: Compression,
+    pub(super) compaction: Option<CompactionOptions>,
 }
 
 impl LogBuilder {
     pub(super) fn new(durability: Durability) -> Self {
-        Self { config: LogConfig::new(0), durability, compression: Compression::None }
+        Self {
+            config: LogConfig::new(0),
+            durability,
+            compression: Compression::None,
+            compaction: None,
+        }
     }
 
     /// The size at which a segment is full, under 2 GiB. 1 GiB by default. (`segment.bytes`)
@@ -87,6 +93,42 @@ impl LogBuilder {
         self
     }
 
+    /// Makes the log [compact](Log::compact) itself in the background, so that it keeps only the last
+    /// record of each key. It leaves its last segment alone. (`cleanup.policy=compact`)
+    ///
+    /// ```
+    /// # use penstock::log::*;
+    /// # let directory = tempfile::tempdir()?;
+    /// let changelog = Log::builder(Durability::EachAppend)
+    ///     .segment_bytes(64 << 20)
+    ///     .compaction(CompactionOptions::new())
+    ///     .open(&directory)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn compaction(self, options: CompactionOptions) -> Self {
+        self.with_compaction(Some(options))
+    }
+
+    #[doc(hidden)]
+    pub fn config(&self) -> LogConfig {
+        self.config
+    }
+
+    #[doc(hidden)]
+    pub fn with_config(self, config: LogConfig) -> Self {
+        Self { config, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn compaction_options(&self) -> Option<CompactionOptions> {
+        self.compaction
+    }
+
+    #[doc(hidden)]
+    pub fn with_compaction(self, compaction: Option<CompactionOptions>) -> Self {
+        Self { compaction, ..self }
+    }
+
     /// Fails if a setting is out of range, as opening would.
     pub fn check(&self) -> Result<(), LogError> {
         if !StandardCodecs::supports(self.compression) {
@@ -94,6 +136,7 @@ impl LogBuilder {
         } else if self.durability == Durability::Every(Duration::ZERO) {
             return Err(LogError::Invalid("the interval between syncs must be above zero"));
         }
+        self.compaction.iter().try_for_each(CompactionOptions::check)?;
         self.config.check()
     }
 
@@ -180,7 +223,7 @@ impl LogBuilder {
     }
 }
 
-/// Opens the core's log without a lock or a maintenance thread. A logged edge has both of its own.
+/// Opens the core's log without a lock or background work. A logged edge has both of its own.
 pub(crate) fn open_bare(
     path: &Path,
     segment_bytes: u32,

@@ -1,6 +1,8 @@
 //! Building batches on the heap.
 
-use penstock_core::batch::{Batch, BatchBuilder, BatchError, Compression, NO_TIMESTAMP, NewRecord};
+use penstock_core::batch::{
+    Batch, BatchBuilder, BatchError, Compression, NO_TIMESTAMP, NewRecord, ProducerStamp,
+};
 
 use crate::log::StandardCodecs;
 
@@ -46,6 +48,11 @@ impl Encoder {
                 pushed => return pushed.map(|()| true),
             }
         }
+    }
+
+    /// Makes the batch part of that producer's transaction.
+    pub(crate) fn make_transactional(&mut self, producer: ProducerStamp) {
+        self.builder.producer(producer).transactional();
     }
 
     pub(crate) fn finish(&mut self) -> Result<Batch<'_>, BatchError> {

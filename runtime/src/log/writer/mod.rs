@@ -1,23 +1,29 @@
 //! The core's log, shared between threads, with files, a clock and a policy for syncing.
 
 mod builder;
+mod compaction;
 mod encoder;
 mod maintenance;
 mod producer;
+mod sink;
 
 use std::future::poll_fn;
 use std::ops::{Deref, Range};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 use std::{fmt, io, mem};
 
 pub(crate) use builder::open_bare;
 pub use builder::{Durability, LogBuilder};
+use compaction::Compacting;
+pub use compaction::CompactionOptions;
 pub(crate) use encoder::Encoder;
-use maintenance::{Maintenance, Tasks};
+use maintenance::{Chore, Maintenance};
 use penstock_core::batch::{Batch, BatchError, NewRecord};
 pub use producer::{Producer, ProducerOptions};
+pub use sink::Sink;
 
 use super::files::{Directory, WriterLock, millis_since_1970};
 use super::{Error, LogError, ReadOnlyLog, Recovered, StandardCodecs};
@@ -37,7 +43,8 @@ pub struct Log(Arc<Closer>);
 struct Closer(Arc<Shared>);
 
 struct Shared {
-    settings: LogBuilder,
+    durability: Durability,
+    settings: Mutex<LogBuilder>,
     read_only: ReadOnlyLog,
     directory: Arc<Directory>,
     /// This is held through each sync, and is taken before `writer`. Threads that wait for it share
@@ -46,6 +53,8 @@ struct Shared {
     writer: Mutex<Writer>,
     encoder: Mutex<Encoder>,
     maintenance: Maintenance,
+    compacting: Compacting,
+    has_sink: AtomicBool,
 }
 
 struct Writer {
@@ -75,19 +84,18 @@ impl Log {
         let read_only = ReadOnlyLog::new(directory.clone(), *log.extent(), true);
         let (codecs, awaiting_sync) = Default::default();
         let log = Self(Arc::new(Closer(Arc::new(Shared {
-            settings,
+            durability: settings.durability,
+            settings: Mutex::new(settings),
             read_only,
             directory,
             syncing: Mutex::new(()),
             writer: Mutex::new(Writer { log, codecs, awaiting_sync, lock: Some(lock) }),
             encoder: Mutex::new(Encoder::new(usize::MAX, settings.compression)),
             maintenance: Maintenance::default(),
+            compacting: Compacting::default(),
+            has_sink: AtomicBool::new(false),
         }))));
-        if matches!(settings.durability, Durability::Every(_))
-            || settings.config.retention_age.is_some()
-        {
-            Maintenance::call(log.shared(), Tasks::default())?;
-        }
+        log.shared().start_maintenance()?;
         Ok(log)
     }
 
@@ -118,7 +126,7 @@ impl Log {
     /// As [`append_batch`](Self::append_batch), for a thread that must not be kept waiting. If each
     /// append is synced or another thread is at work on the log, it returns [`Error::WouldWait`].
     pub fn try_append_batch(&self, batch: &Batch<'_>) -> Result<Range<u64>, Error> {
-        let syncs = self.shared().settings.durability == Durability::EachAppend;
+        let syncs = self.shared().durability == Durability::EachAppend;
         let writer = self.shared().writer.try_lock().ok().filter(|_| !syncs);
         self.commit(self.write(writer.ok_or(Error::WouldWait)?, batch, now()))
     }
@@ -126,7 +134,31 @@ impl Log {
     /// Whether the log was opened with [`LogBuilder::log_append_time`].
     #[doc(hidden)]
     pub fn has_append_time(&self) -> bool {
-        self.shared().settings.config.log_append_time
+        self.shared().settings().config.log_append_time
+    }
+
+    /// Takes the segment, retention, timestamp and compaction settings of `settings` from now on. The
+    /// log's durability and compression stay as they are.
+    ///
+    /// ```
+    /// # use penstock::log::*;
+    /// # let directory = tempfile::tempdir()?;
+    /// let settings = Log::builder(Durability::OperatingSystem);
+    /// let log = settings.open(&directory)?;
+    /// log.reconfigure(settings.retention_bytes(1 << 30))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn reconfigure(&self, settings: LogBuilder) -> Result<(), Error> {
+        let shared = self.shared();
+        settings.check().map_err(|error| self.explain(error))?;
+        let mut writer = lock(&shared.writer);
+        writer.log.reconfigure(settings.config).map_err(|error| self.explain(error))?;
+        let mut current = lock(&shared.settings);
+        current.config = settings.config;
+        current.compaction = settings.compaction;
+        drop((current, writer));
+        let requested = Maintenance::request(shared, Chore::Retention, Duration::ZERO);
+        requested.and_then(|()| Maintenance::review(shared)).map_err(Error::io(self.path()))
     }
 
     /// Records below this offset survive a power cut.
@@ -200,10 +232,22 @@ impl Log {
         let Writer { log, codecs, .. } = &mut *writer;
         let segment = log.extent().last_segment();
         let offsets = log.append(batch, now, codecs);
+        if let Ok(offsets) = &offsets {
+            self.track(batch, offsets.clone(), log.extent());
+        }
         self.show(log.extent(), false);
+
+        // If no thread can be started for these, the log is synced and trimmed when it closes.
+        let shared = self.shared();
         if log.extent().last_segment() != segment {
-            // If no thread can be started for this, the log is synced and trimmed when it closes.
-            let _ = Maintenance::call(self.shared(), Tasks { sync: true, retention: true });
+            let _ = Maintenance::request(shared, Chore::Sync, Duration::ZERO);
+            let _ = Maintenance::request(shared, Chore::Retention, Duration::ZERO);
+        }
+        if offsets.as_ref().is_ok_and(|offsets| offsets.start == log.extent().last_segment()) {
+            let _ = Maintenance::review(shared);
+        }
+        if let Durability::Every(interval) = shared.durability {
+            let _ = Maintenance::sync_within(shared, interval);
         }
         offsets
     }
@@ -211,7 +255,7 @@ impl Log {
     fn commit(&self, written: Result<Range<u64>, LogError>) -> Result<Range<u64>, Error> {
         self.wake_readers();
         let shared = self.shared();
-        let committed = written.and_then(|offsets| match shared.settings.durability {
+        let committed = written.and_then(|offsets| match shared.durability {
             Durability::EachAppend => shared.sync_to(offsets.end).map(|()| offsets),
             _ => Ok(offsets),
         });
@@ -232,8 +276,8 @@ impl Log {
         };
         possible.map_err(|error| self.explain(error))?;
         awaiting_sync.add(cx.waker());
-        if !matches!(self.shared().settings.durability, Durability::Every(_)) {
-            Maintenance::call(self.shared(), Tasks { sync: true, retention: false })
+        if !matches!(self.shared().durability, Durability::Every(_)) {
+            Maintenance::request(self.shared(), Chore::Sync, Duration::ZERO)
                 .map_err(Error::io(self.path()))?;
         }
         Poll::Pending
@@ -241,6 +285,10 @@ impl Log {
 }
 
 impl Shared {
+    fn settings(&self) -> LogBuilder {
+        *lock(&self.settings)
+    }
+
     /// Appends go on while the files are synced.
     fn sync_to(&self, offset: u64) -> Result<(), LogError> {
         let syncing = lock(&self.syncing);
@@ -293,12 +341,20 @@ impl Shared {
     }
 
     fn close(&self) -> Result<(), LogError> {
+        self.compacting.interrupt();
         self.maintenance.dismiss();
         if lock(&self.writer).lock.is_none() {
             return Ok(());
         }
         let retained = self.apply_retention();
-        let closed = self.update(lock(&self.syncing), CoreLog::close);
+        let closed = self.update(lock(&self.syncing), |log| {
+            if !log.extent().has_no_transactions()
+                && self.read_only.is_found_plain(log.extent().end())
+            {
+                log.set_has_no_transactions(true)?;
+            }
+            log.close()
+        });
         lock(&self.writer).lock = None;
         closed.and(retained)
     }

@@ -78,7 +78,7 @@ impl Log {
     pub fn producer(&self, options: ProducerOptions) -> Result<Producer, Error> {
         let pending = Arc::new(Mutex::new(Pending {
             log: self.clone(),
-            encoder: Encoder::new(options.batch_bytes, self.shared().settings.compression),
+            encoder: Encoder::new(options.batch_bytes, self.shared().settings().compression),
             since: Instant::now(),
             end_offset: 0,
             timer_idle: false,

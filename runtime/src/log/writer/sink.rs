@@ -1,0 +1,203 @@
+//! Writing a stream processor's results in transactions that follow its checkpoints.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::ops::Range;
+use std::sync::atomic::Ordering;
+
+use penstock_core::batch::{BatchBuilder, Marker, NewRecord, ProducerStamp};
+
+use super::encoder::Encoder;
+use super::{Log, now};
+use crate::log::transactions::SINK_PRODUCERS;
+use crate::log::{Error, LogError, Position};
+
+const BATCH_BYTES: usize = 64 << 10;
+
+/// Appends records that [committed](crate::log::ReadOptions::committed) readers see only once their
+/// checkpoint has completed. So those readers never see what a restart takes back.
+///
+/// 1. [`append`](Self::append) each result.
+/// 2. At a barrier, [`prepare`](Self::prepare), and save the position with the checkpoint.
+/// 3. When that checkpoint has completed, [`commit`](Self::commit).
+/// 4. After a restart, give the saved position to [`Log::sink`].
+///
+/// ```
+/// # use penstock::{batch::NewRecord, log::*};
+/// # let directory = tempfile::tempdir()?;
+/// let log = Log::builder(Durability::OperatingSystem).open(&directory)?;
+/// let mut sink = log.sink(None)?;
+/// sink.append(&NewRecord::new(b"before the barrier"))?;
+/// let saved = sink.prepare(1)?;
+/// sink.append(&NewRecord::new(b"after it"))?;
+/// sink.prepare(2)?;
+///
+/// // The job fails. Checkpoint 1 had completed, and checkpoint 2 had not.
+/// drop(sink);
+/// let sink = log.sink(Some(saved))?;
+/// let mut reader = log.reader(ReadOptions::new().committed());
+/// assert_eq!(reader.next_record()?.and_then(|it| it.value), Some(&b"before the barrier"[..]));
+/// assert!(reader.next_record()?.is_none());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// Dropping it [aborts](Self::abort) what is not prepared. What is prepared holds committed readers up
+/// until the next sink decides it.
+pub struct Sink {
+    log: Log,
+    encoder: Encoder,
+    /// The transaction that takes the appends, once any of its batches is in the log.
+    current: Option<ProducerStamp>,
+    /// The transactions that wait for their checkpoints, oldest first.
+    prepared: VecDeque<Prepared>,
+    /// The producers whose transactions have ended. A marker ends all that its producer has open, so
+    /// each transaction needs one of its own.
+    free: Vec<ProducerStamp>,
+    unused: Range<i64>,
+    last_checkpoint: Option<u64>,
+}
+
+struct Prepared {
+    checkpoint: u64,
+    producer: ProducerStamp,
+}
+
+impl Log {
+    /// Opens the log's one [`Sink`], and decides what an earlier sink has left.
+    ///
+    /// `restored` is what [`Sink::prepare`] returned for the checkpoint that the job goes on from, if
+    /// there is one. The transactions up to it are committed, and the later ones are aborted. If results
+    /// would be lost or repeated that way, it fails and changes nothing.
+    pub fn sink(&self, restored: Option<Position>) -> Result<Sink, Error> {
+        if self.shared().has_sink.swap(true, Ordering::Acquire) {
+            return Err(Error::SinkInUse(self.path().into()));
+        }
+        let sink = Sink {
+            log: self.clone(),
+            encoder: Encoder::new(BATCH_BYTES, self.shared().settings().compression),
+            current: None,
+            prepared: VecDeque::new(),
+            free: Vec::new(),
+            unused: SINK_PRODUCERS,
+            last_checkpoint: None,
+        };
+        sink.recover(restored)?;
+        Ok(sink)
+    }
+}
+
+impl Sink {
+    /// Adds a record to the current transaction. One without a timestamp gets the present time.
+    ///
+    /// On an error the record was not taken. Those before it are kept, for the next try.
+    #[inline]
+    pub fn append(&mut self, record: &NewRecord<'_>) -> Result<(), Error> {
+        while !self.encoder.push(record, now).map_err(|error| self.log.explain(error))? {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    /// Ends the current transaction and makes it durable, so that it can be committed whatever happens.
+    /// Save the position with the checkpoint. Each call must name a later checkpoint.
+    pub fn prepare(&mut self, checkpoint: u64) -> Result<Position, Error> {
+        if self.last_checkpoint >= Some(checkpoint) {
+            return Err(self.log.explain(LogError::Invalid("a sink's checkpoints must rise")));
+        }
+        self.flush()?;
+        let position = self.log.shown().end();
+        self.log.sync()?;
+        self.prepared.extend(self.current.take().map(|producer| Prepared { checkpoint, producer }));
+        self.last_checkpoint = Some(checkpoint);
+        Ok(position)
+    }
+
+    /// Shows readers what was prepared for this checkpoint and for all earlier ones, completed or not.
+    /// Calling it again does nothing.
+    pub fn commit(&mut self, checkpoint: u64) -> Result<(), Error> {
+        while let Some(next) = self.prepared.front().filter(|it| it.checkpoint <= checkpoint) {
+            self.end(next.producer.id, Marker::Commit)?;
+            self.free.extend(self.prepared.pop_front().map(|it| it.producer));
+        }
+        self.log.sync()
+    }
+
+    /// Takes back the records that have been appended since the last [`prepare`](Self::prepare).
+    pub fn abort(&mut self) -> Result<(), Error> {
+        self.encoder.clear();
+        let Some(producer) = self.current else { return Ok(()) };
+        self.end(producer.id, Marker::Abort)?;
+        self.free.extend(self.current.take());
+        self.make_aborts_known()
+    }
+
+    fn recover(&self, restored: Option<Position>) -> Result<(), Error> {
+        let log = &self.log;
+        let history = log.sink_history().map_err(|error| log.explain(error))?;
+        let kept_below = restored.map_or(0, |position| position.offset);
+        if let Some(position) = restored {
+            log.shown().check(position).map_err(|error| log.explain(error))?;
+            if history.last_committed >= Some(kept_below) {
+                return Err(Error::SinkCommitted(log.path().into()));
+            }
+            if history.aborted.iter().any(|it| it.start < kept_below && kept_below < it.end) {
+                return Err(Error::SinkAborted(log.path().into()));
+            }
+        }
+        log.shared().directory.ask_broker_to_scan().map_err(|error| log.explain(error))?;
+        for (first_offset, producer) in history.open {
+            let marker = if first_offset < kept_below { Marker::Commit } else { Marker::Abort };
+            self.end(producer, marker)?;
+        }
+        self.make_aborts_known()
+    }
+
+    fn flush(&mut self) -> Result<(), Error> {
+        if self.encoder.is_empty() {
+            return Ok(());
+        }
+        let new = || Some(ProducerStamp { id: self.unused.clone().next()?, epoch: 0, sequence: 0 });
+        let Some(mut producer) = self.current.or(self.free.last().copied()).or_else(new) else {
+            let why = "a sink holds at most 1,024 transactions; commit an earlier checkpoint first";
+            return Err(self.log.explain(LogError::Invalid(why)));
+        };
+        self.encoder.make_transactional(producer);
+        let batch = self.encoder.finish().map_err(|error| self.log.explain(error))?;
+        let count = batch.header().count();
+        self.log.append_batch(&batch)?;
+        self.encoder.clear();
+        if self.current.is_none() && self.free.pop().is_none() {
+            self.unused.next();
+        }
+        // Sequence numbers wrap at 2³¹.
+        producer.sequence = producer.sequence.wrapping_add_unsigned(count) & i32::MAX;
+        self.current = Some(producer);
+        Ok(())
+    }
+
+    fn end(&self, producer: i64, marker: Marker) -> Result<(), Error> {
+        let mut builder = BatchBuilder::new([0; 128]);
+        builder.producer(ProducerStamp { id: producer, epoch: 0, sequence: -1 });
+        let batch = builder.push_marker(marker, now()).and_then(|()| builder.finish());
+        self.log.append_batch(&batch.map_err(|error| self.log.explain(error))?).map(drop)
+    }
+
+    fn make_aborts_known(&self) -> Result<(), Error> {
+        self.log.sync()?;
+        self.log.shared().note_aborted_for_broker().map_err(|error| self.log.explain(error))
+    }
+}
+
+impl Drop for Sink {
+    fn drop(&mut self) {
+        // If this fails, the next sink aborts the transaction.
+        let _ = self.abort();
+        self.log.shared().has_sink.store(false, Ordering::Release);
+    }
+}
+
+impl fmt::Debug for Sink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sink").field("log", &self.log.path()).finish_non_exhaustive()
+    }
+}

@@ -8,6 +8,9 @@
 //! `STATE/counts-INDEX`. If any dies, stop the others and start them all with a higher ATTEMPT: they
 //! go on from the last checkpoint. Unless the edge is logged, there may then be more or fewer of them.
 //! The directory STATE stands in for an engine's coordinator.
+//!
+//! Each word's count so far also goes through a two-phase sink, to the log `STATE/results/counts-INDEX`.
+//! A reader of committed records sees each of those once, however often the job is restarted.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -17,7 +20,8 @@ use std::task::Poll;
 use std::time::Duration;
 use std::{env, process, thread};
 
-use penstock::log::Position;
+use penstock::batch::NewRecord;
+use penstock::log::{Durability, Log, Position, Sink};
 use penstock::logged::{LoggedOptions, LoggedPartition, LoggedSource, Restore};
 use penstock::{
     Barrier, Event, Gate, GateOptions, InFlight, Item, Node, PartitionId, Route, SavedEdge, Writer,
@@ -29,6 +33,8 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const LINES_BETWEEN_CHECKS: usize = 500;
 const TASKS_MAX: usize = 16;
+/// The number, within its attempt, of the checkpoint that follows the end of the input.
+const LAST: u64 = u32::MAX as u64;
 
 struct Job {
     mode: String,
@@ -53,8 +59,29 @@ type Offsets = HashMap<PathBuf, u64>;
 #[derive(Default, Serialize, Deserialize)]
 struct Counter {
     counts: HashMap<String, u64>,
-    /// On a logged edge: the log, the epoch and the offset of each channel.
-    positions: Vec<(u64, u32, u64)>,
+    /// On a logged edge: the place in each channel.
+    positions: Vec<SavedPosition>,
+    /// How far the results belong to the checkpoint.
+    results: Option<SavedPosition>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct SavedPosition {
+    log: u64,
+    epoch: u32,
+    offset: u64,
+}
+
+impl From<Position> for SavedPosition {
+    fn from(Position { log, epoch, offset }: Position) -> Self {
+        Self { log, epoch, offset }
+    }
+}
+
+impl From<SavedPosition> for Position {
+    fn from(SavedPosition { log, epoch, offset }: SavedPosition) -> Self {
+        Self { log, epoch, offset }
+    }
 }
 
 fn main() -> Result<()> {
@@ -80,6 +107,9 @@ fn main() -> Result<()> {
             process::exit(1);
         }
     };
+    if job.restored.is_some_and(|it| it.number & LAST == LAST) {
+        return job.end_again();
+    }
     thread::scope(|scope| {
         scope.spawn(|| or_exit(job.split(input.as_ref())));
         or_exit(job.count());
@@ -124,31 +154,37 @@ impl Job {
             offsets.insert(path, offset);
         }
         writer.finish()?.wait()?;
+        self.save(first | LAST, "source", &offsets, &InFlight::default())?;
         // The logs are served until every counter is done with them.
-        while !(0..self.urls.len()).all(|index| self.output(index).exists()) {
-            thread::sleep(Duration::from_millis(5));
-        }
+        self.wait_for(first | LAST);
         Ok(())
     }
 
     /// The keyed task. A snapshot is taken at the barrier, and saved once its in-flight data is known.
     fn count(&self) -> Result<()> {
         let (mut counter, in_flight) = self.restore_counter()?;
+        let mut sink = self.restore_sink()?;
         let mut gate = self.open_gate(&counter)?;
         gate.restore(&in_flight)?;
         let mut snapshot = serde_json::Value::Null;
         while let Some(item) = gate.next_item()? {
             match item {
                 Item::Record(word) => {
-                    *counter.counts.entry(str::from_utf8(&word)?.into()).or_default() += 1
+                    let count = counter.counts.entry(str::from_utf8(&word)?.into()).or_default();
+                    *count += 1;
+                    sink.append(&NewRecord::new(count.to_string().as_bytes()).key(&word))?;
                 }
-                Item::Event(Event::Barrier(_)) => {
+                Item::Event(Event::Barrier(barrier)) => {
                     // A barrier shows that the checkpoint before it is complete.
+                    if let Some(complete) = barrier.checkpoint.checked_sub(1) {
+                        sink.commit(complete)?;
+                    }
                     let read =
                         self.logged_sources(&counter).into_iter().take(counter.positions.len());
                     read.into_iter().try_for_each(|source| self.node.acknowledge(source))?;
                     let positions = (0..).map_while(|channel| gate.position(channel));
-                    counter.positions = positions.map(|at| (at.log, at.epoch, at.offset)).collect();
+                    counter.positions = positions.map(SavedPosition::from).collect();
+                    counter.results = Some(sink.prepare(barrier.checkpoint)?.into());
                     snapshot = serde_json::to_value(&counter)?;
                 }
                 Item::Saved { checkpoint, in_flight, .. } => {
@@ -157,7 +193,37 @@ impl Job {
                 _ => {}
             }
         }
-        write_whole(&self.output(self.index), &serde_json::to_vec(&counter.counts)?)
+
+        // The last results need a checkpoint too, or a restart would write them again.
+        let last = u64::from(self.attempt) << 32 | LAST;
+        counter.results = Some(sink.prepare(last)?.into());
+        self.save(last, "counter", &counter, &InFlight::default())?;
+        self.wait_for(last);
+        sink.commit(last)?;
+        self.write_counts(&counter.counts)
+    }
+
+    /// What is left to do if the job has died after its last checkpoint.
+    fn end_again(&self) -> Result<()> {
+        self.restore_sink()?;
+        let (counters, _) = self.load::<Counter>("counter")?;
+        self.write_counts(&self.own_counts(counters)?)
+    }
+
+    /// Commits what the restored checkpoint has prepared, and aborts the rest. The first task also does
+    /// so for the logs of tasks that a smaller job no longer has.
+    fn restore_sink(&self) -> Result<Sink> {
+        let (counters, _) = self.load::<Counter>("counter")?;
+        let open = |index: usize| {
+            let log = Log::builder(Durability::OperatingSystem).open(self.results(index))?;
+            log.sink(counters.get(index).and_then(|it| it.results).map(Position::from))
+        };
+        for index in self.urls.len()..TASKS_MAX {
+            if self.index == 0 && self.results(index).exists() {
+                open(index)?;
+            }
+        }
+        Ok(open(self.index)?)
     }
 
     /// Returns this task's files. Other tasks may have read them before.
@@ -187,17 +253,22 @@ impl Job {
         }
 
         // The parallelism has changed. This task takes the counts and the records of its key groups.
+        let counts = self.own_counts(counters)?;
+        let (_, writers) = self.load::<Offsets>("source")?;
+        let edge = SavedEdge::new((0..).map(|index| self.partition(index)).zip(&writers), &gates)?;
+        let mut dealt =
+            edge.deal_by_key(&self.route(), |word| str::from_utf8(word).unwrap_or_default())?;
+        let in_flight = dealt.swap_remove(self.index);
+        println!("rescaled: to {} with {} bytes", self.urls.len(), in_flight.as_bytes().len());
+        Ok((Counter { counts, ..Counter::default() }, in_flight))
+    }
+
+    fn own_counts(&self, counters: Vec<Counter>) -> Result<HashMap<String, u64>> {
         let route = self.route();
         let groups = route.key_group_range(self.index).ok_or("there is no such task")?;
         let mut counts: HashMap<_, _> = counters.into_iter().flat_map(|it| it.counts).collect();
         counts.retain(|word, _| route.key_group(word).is_some_and(|group| groups.contains(&group)));
-        let (_, writers) = self.load::<Offsets>("source")?;
-        let edge = SavedEdge::new((0..).map(|index| self.partition(index)).zip(&writers), &gates)?;
-        let mut dealt =
-            edge.deal_by_key(&route, |word| str::from_utf8(word).unwrap_or_default())?;
-        let in_flight = dealt.swap_remove(self.index);
-        println!("rescaled: to {} with {} bytes", self.urls.len(), in_flight.as_bytes().len());
-        Ok((Counter { counts, ..Counter::default() }, in_flight))
+        Ok(counts)
     }
 
     /// The number of key groups must be the same at any parallelism.
@@ -235,12 +306,9 @@ impl Job {
 
     fn logged_sources(&self, counter: &Counter) -> Vec<LoggedSource<'_>> {
         let source = |(index, url): (usize, _)| {
-            let (log, epoch, offset) = counter.positions.get(index).copied().unwrap_or_default();
-            LoggedSource::new(url, self.partition(index), self.index).at(Position {
-                log,
-                epoch,
-                offset,
-            })
+            let position = counter.positions.get(index).copied().map(Position::from);
+            LoggedSource::new(url, self.partition(index), self.index)
+                .at(position.unwrap_or_default())
         };
         self.urls.iter().map(String::as_str).enumerate().map(source).collect()
     }
@@ -249,8 +317,21 @@ impl Job {
         PartitionId::new("words", producer as u32).attempt(self.attempt)
     }
 
-    fn output(&self, index: usize) -> PathBuf {
-        self.state.join(format!("counts-{index}"))
+    fn write_counts(&self, counts: &HashMap<String, u64>) -> Result<()> {
+        write_whole(
+            &self.state.join(format!("counts-{}", self.index)),
+            &serde_json::to_vec(counts)?,
+        )
+    }
+
+    fn results(&self, index: usize) -> PathBuf {
+        self.state.join(format!("results/counts-{index}"))
+    }
+
+    fn wait_for(&self, checkpoint: u64) {
+        while !self.is_complete(self.checkpoint(checkpoint)) {
+            thread::sleep(Duration::from_millis(5));
+        }
     }
 
     fn checkpoint(&self, number: u64) -> Checkpoint {

@@ -112,6 +112,47 @@ fn damage_fails_verify_and_read_until_it_is_repaired() {
     assert_eq!(text(root.path(), "log read t-0"), "a\nc\n");
 }
 
+#[test]
+fn compacting_keeps_each_keys_last_line_and_touches_nothing_but_a_partition() {
+    let root = tempdir().unwrap();
+    run(root.path(), "log append t-0 --key-delimiter =", "a=1\nb=2\nno key\na=3\n").success();
+    run(root.path(), "log compact .", "").failure("holds partitions; name one of them");
+    run(root.path(), "log compact absent-0", "").failure("cannot open");
+    assert!(!root.path().join("absent-0").exists());
+    run(root.path(), "log compact t-0 --memory 1KiB", "").failure("at least 4 KiB");
+
+    assert!(text(root.path(), "log compact t-0 --min-lag 1h").contains("removed 0 records"));
+    assert!(text(root.path(), "log compact t-0").starts_with("t-0: removed 1 record; "));
+    assert_eq!(text(root.path(), "log read t-0 --key-delimiter ="), "b=2\nno key\na=3\n");
+    assert_eq!(objects(root.path(), "t-0")[0]["offset"], 1);
+    text(root.path(), "log verify t-0");
+}
+
+#[test]
+#[ignore = "needs PENSTOCK_KAFKA_SAMPLES, a folder of partitions that are not ours to ship"]
+fn partitions_from_real_brokers_keep_each_keys_last_record_when_compacted() {
+    let samples = fs::read_dir(env::var("PENSTOCK_KAFKA_SAMPLES").unwrap()).unwrap();
+    let samples = samples.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir());
+    let checked = samples.inspect(|sample| {
+        let copy = tempdir().unwrap();
+        for entry in fs::read_dir(sample).unwrap().map(Result::unwrap) {
+            fs::write(copy.path().join(entry.file_name()), fs::read(entry.path()).unwrap())
+                .unwrap();
+        }
+        let before = objects(copy.path(), ".");
+        let is_last = |at: usize| {
+            let key = &before[at]["key"];
+            key.is_null() || before[at + 1..].iter().all(|later| later["key"] != *key)
+        };
+        let expected: Vec<_> =
+            (0..before.len()).filter(|&at| is_last(at)).map(|at| &before[at]).collect();
+        text(copy.path(), "log compact .");
+        assert_eq!(Vec::from_iter(&objects(copy.path(), ".")), expected, "{sample:?}");
+        text(copy.path(), "log verify .");
+    });
+    assert!(checked.count() > 0);
+}
+
 /// Each `NAME/` there was written by a real broker. `NAME.expected.tsv` has each record's offset,
 /// timestamp, key in hex, and the SHA-256 of its value.
 #[test]

@@ -3,6 +3,7 @@
 //! A test that names another implementation guards against a fault which that one shipped.
 
 mod batches;
+mod compaction;
 mod crashes;
 mod damage;
 mod failed_syncs;

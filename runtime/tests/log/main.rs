@@ -6,8 +6,10 @@ mod acknowledging;
 #[cfg(all(feature = "gzip", feature = "lz4", feature = "snappy", feature = "zstd"))]
 mod codecs;
 mod collecting;
+mod compacting;
 mod kills;
 mod reading;
+mod sinking;
 mod small_device;
 mod support;
 mod writing;

@@ -2,6 +2,7 @@
 
 mod append;
 mod check;
+mod compact;
 mod forward;
 mod inspect;
 mod read;
@@ -20,6 +21,8 @@ pub(crate) enum Command {
     Read(Box<read::Args>),
     /// Hand a log to `penstock serve --collect`, and delete what that has stored
     Forward(Box<forward::Args>),
+    /// Keep only the last record of each key
+    Compact(compact::Args),
     /// List segments, or batches
     Inspect(inspect::Args),
     /// Check every CRC and index, and fail if anything is damaged
@@ -38,13 +41,14 @@ pub(crate) enum Command {
 
 pub(crate) fn run(command: Command) -> Result<()> {
     // The others have said all that matters with their exit status.
-    if matches!(command, Command::Read(_) | Command::Inspect(_) | Command::Repair { .. }) {
+    if !matches!(command, Command::Append(_) | Command::Forward(_) | Command::Verify { .. }) {
         crate::stdio::check_output()?;
     }
     match command {
         Command::Append(args) => append::run(args),
         Command::Read(args) => unless_output_is_closed(read::run(*args)),
         Command::Forward(args) => forward::run(*args),
+        Command::Compact(args) => compact::run(args),
         Command::Inspect(args) => unless_output_is_closed(inspect::run(args)),
         Command::Verify { directory } => check::verify(&directory),
         Command::Repair { directory } => check::repair(&directory),

@@ -1,9 +1,10 @@
 //! Writing a stream processor's results in transactions that follow its checkpoints.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::atomic::Ordering;
+use std::{fmt, fs};
 
 use penstock_core::batch::{BatchBuilder, Marker, NewRecord, ProducerStamp};
 
@@ -13,6 +14,9 @@ use crate::log::transactions::SINK_PRODUCERS;
 use crate::log::{Error, LogError, Position};
 
 const BATCH_BYTES: usize = 64 << 10;
+
+/// An empty file in each log that has had a sink.
+const SINK_MARK: &str = "penstock.sink";
 
 /// Appends records that [committed](crate::log::ReadOptions::committed) readers see only once their
 /// checkpoint has completed. So those readers never see what a restart takes back.
@@ -87,6 +91,12 @@ impl Log {
 }
 
 impl Sink {
+    /// Whether a job writes its results to that log. A server must leave the log free for it to restart.
+    #[doc(hidden)]
+    pub fn has_written(directory: &Path) -> bool {
+        directory.join(SINK_MARK).exists()
+    }
+
     /// Adds a record to the current transaction. One without a timestamp gets the present time.
     ///
     /// On an error the record was not taken. Those before it are kept, for the next try.
@@ -144,6 +154,7 @@ impl Sink {
                 return Err(Error::SinkAborted(log.path().into()));
             }
         }
+        fs::write(log.path().join(SINK_MARK), []).map_err(Error::io(log.path()))?;
         log.shared().directory.ask_broker_to_scan().map_err(|error| log.explain(error))?;
         for (first_offset, producer) in history.open {
             let marker = if first_offset < kept_below { Marker::Commit } else { Marker::Abort };

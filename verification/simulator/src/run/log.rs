@@ -191,7 +191,7 @@ impl Run<'_> {
     }
 }
 
-fn verify(view: View<'_>) -> Vec<Damage> {
+pub(super) fn verify(view: View<'_>) -> Vec<Damage> {
     let mut found = Vec::new();
     let verified = view.verify(&mut [0; 1024], &mut NoCodecs, &mut |damage| found.push(damage));
     verified.expect("a readable disk");

@@ -1,6 +1,7 @@
 //! A whole random run from one seed: jobs under faults, and then a calm in which they must finish.
 
 mod batch;
+mod compaction;
 mod consumer;
 mod log;
 mod logged;
@@ -48,6 +49,10 @@ pub struct Tally {
     pub served_again: u64,
     /// Gates that were dealt records in flight when their job was rescaled.
     pub rescales_in_flight: u64,
+    /// Records that compaction dropped.
+    pub compacted_records: u64,
+    /// Times that the power went during a compaction.
+    pub cut_compactions: u64,
 }
 
 trait Job {
@@ -76,10 +81,12 @@ trait Job {
 /// # Panics
 ///
 /// If a record is lost, repeated, reordered or changed, if credit or a segment goes astray, if
-/// something that was synced is gone, if a lost file goes unnoticed, if a channel fails with no fault, or if a job hangs.
+/// something that was synced is gone, if a lost file goes unnoticed, if compaction changes what a key
+/// stands for, if a channel fails with no fault, or if a job hangs.
 pub fn simulate(seed: u64, tally: &mut Tally) {
     let mut rng = Rng::with_seed(seed);
     log::run(rng.fork(), tally);
+    compaction::run(Rng::with_seed(!seed), tally);
     let (hosts, mut jobs) = (rng.usize(1..=4), Vec::<Box<dyn Job>>::new());
     let serves_logs = rng.u8(..3) > 0;
     for number in 0..rng.u64(1..=3) {

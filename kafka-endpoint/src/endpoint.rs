@@ -13,7 +13,7 @@ use tokio::sync::{Semaphore, watch};
 use crate::api::FileBudget;
 use crate::groups::{Groups, Offsets};
 use crate::net::{self, Budget};
-use crate::topics::Topics;
+use crate::topics::{Disk, Topics};
 use crate::{EndpointBuilder, Error, broker_root, lock};
 
 /// How often silent members and stalled requests are looked for.
@@ -61,11 +61,14 @@ impl Endpoint {
         });
         let runtime = runtime::Builder::new_multi_thread()
             .worker_threads(broker.settings.threads)
+            // Each thread that waits for the disk or decompresses needs another in its place.
+            .max_blocking_threads(Disk::THREADS + broker.settings.threads.div_ceil(2) + 1)
             .thread_name("penstock-kafka")
             .enable_all()
             .build()
             .map_err(Error::Threads)?;
         runtime.spawn(broker.clone().keep_house());
+        runtime.spawn(broker.clone().resume_cleanup(broker.closing.subscribe()));
         Ok(Self { broker, runtime: Mutex::new(Some(runtime)) })
     }
 
@@ -147,6 +150,15 @@ impl Broker {
     pub(crate) async fn decompress<T>(&self, work: impl FnOnce() -> T) -> T {
         let _turn = self.decompressing.acquire().await;
         tokio::task::block_in_place(work)
+    }
+
+    /// Closing waits for this as it does for a listener, since it may be at work on the disk.
+    async fn resume_cleanup(self: Arc<Self>, mut closing: watch::Receiver<()>) {
+        tokio::select! {
+            biased;
+            _ = closing.changed() => {}
+            () = self.topics.resume_cleanup() => {}
+        }
     }
 
     async fn keep_house(self: Arc<Self>) {

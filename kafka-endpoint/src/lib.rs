@@ -52,6 +52,7 @@ mod wire;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::UNIX_EPOCH;
 
 pub use builder::EndpointBuilder;
 pub use endpoint::Endpoint;
@@ -74,6 +75,11 @@ fn warn_of_loss(log: &penstock::log::Log) -> bool {
         );
     }
     missing > 0
+}
+
+/// The time in milliseconds since 1970.
+fn now() -> i64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
 }
 
 /// For ids that must differ from those of every earlier run, with nothing stored.

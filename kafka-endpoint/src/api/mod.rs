@@ -1,14 +1,18 @@
 //! The requests. Each handler reads its fields, acts, and writes its response's, all in wire order.
 
+mod alter_configs;
 mod commits;
 mod configs;
+mod delete_records;
 mod fetch;
 mod groups;
 mod list_offsets;
+mod log_dirs;
 mod lz4;
 mod membership;
 mod metadata;
 mod produce;
+mod record_rules;
 mod topics;
 mod versions;
 
@@ -114,7 +118,12 @@ pub(crate) async fn answer(
         Api::CreateTopics => Box::pin(topics::create_topics(&mut call)).await,
         Api::DeleteTopics => Box::pin(topics::delete_topics(&mut call)).await,
         Api::InitProducerId => produce::init_producer_id(&mut call),
-        Api::DescribeConfigs => configs::describe_configs(&mut call),
+        Api::DescribeConfigs => Box::pin(configs::describe_configs(&mut call)).await,
+        Api::AlterConfigs => Box::pin(alter_configs::alter_configs(&mut call)).await,
+        Api::IncrementalAlterConfigs => Box::pin(alter_configs::incremental(&mut call)).await,
+        Api::CreatePartitions => Box::pin(topics::create_partitions(&mut call)).await,
+        Api::DeleteRecords => Box::pin(delete_records::delete_records(&mut call)).await,
+        Api::DescribeLogDirs => Box::pin(log_dirs::describe_log_dirs(&mut call)).await,
         Api::DeleteGroups => Box::pin(groups::delete_groups(&mut call)).await,
     }?;
     call.response.finish().map(Some)

@@ -23,9 +23,14 @@ pub(super) enum Api {
     Versions = 18,
     CreateTopics = 19,
     DeleteTopics = 20,
+    DeleteRecords = 21,
     InitProducerId = 22,
     DescribeConfigs = 32,
+    AlterConfigs = 33,
+    DescribeLogDirs = 35,
+    CreatePartitions = 37,
     DeleteGroups = 42,
+    IncrementalAlterConfigs = 44,
 }
 
 pub(super) struct Served {
@@ -43,7 +48,7 @@ const fn served(api: Api, versions: RangeInclusive<i16>, flexible_since: i16) ->
 /// librdkafka before 2.11.1 silently stops compressing unless Produce and FindCoordinator start at
 /// 0, so Produce does, and refuses what is below 3.
 const SERVED: &[Served] = &[
-    served(Api::Produce, 0..=8, 9),
+    served(Api::Produce, 0..=9, 9),
     served(Api::Fetch, 4..=11, 12),
     served(Api::ListOffsets, 1..=5, 6),
     served(Api::Metadata, 0..=8, 9),
@@ -57,10 +62,15 @@ const SERVED: &[Served] = &[
     served(Api::DescribeGroups, 0..=5, 5),
     served(Api::ListGroups, 0..=3, 3),
     served(Api::Versions, 0..=4, 3),
-    served(Api::CreateTopics, 2..=4, 5),
-    served(Api::DeleteTopics, 1..=3, 4),
-    served(Api::InitProducerId, 0..=1, 2),
-    served(Api::DescribeConfigs, 1..=3, 4),
+    served(Api::CreateTopics, 2..=7, 5),
+    served(Api::DeleteTopics, 1..=6, 4),
+    served(Api::DeleteRecords, 0..=2, 2),
+    served(Api::InitProducerId, 0..=4, 2),
+    served(Api::DescribeConfigs, 1..=4, 4),
+    served(Api::AlterConfigs, 0..=2, 2),
+    served(Api::IncrementalAlterConfigs, 0..=1, 1),
+    served(Api::DescribeLogDirs, 1..=4, 2),
+    served(Api::CreatePartitions, 0..=3, 2),
     served(Api::DeleteGroups, 0..=2, 2),
 ];
 

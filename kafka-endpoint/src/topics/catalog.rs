@@ -1,15 +1,39 @@
 //! The topics that are served, by name and by id.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::Partition;
+use super::settings::Policy;
+use crate::lock;
 
 #[derive(Clone)]
 pub(super) struct Topic {
     pub(super) id: u128,
     /// There is at least one.
     pub(super) partitions: Vec<Arc<Partition>>,
+    pub(super) shared: Arc<Shared>,
+}
+
+/// What a topic's partitions have in common.
+pub(super) struct Shared {
+    policy: Mutex<Arc<Policy>>,
+    /// Held by whoever alters, grows or deletes the topic.
+    pub(super) turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Shared {
+    pub(super) fn new(policy: Policy) -> Arc<Self> {
+        Arc::new(Self { policy: Mutex::new(Arc::new(policy)), turn: Arc::default() })
+    }
+
+    pub(super) fn policy(&self) -> Arc<Policy> {
+        lock(&self.policy).clone()
+    }
+
+    pub(super) fn set_policy(&self, policy: Arc<Policy>) {
+        *lock(&self.policy) = policy;
+    }
 }
 
 impl Topic {

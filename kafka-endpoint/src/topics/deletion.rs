@@ -6,8 +6,6 @@
 use std::io;
 use std::sync::Arc;
 
-use tokio::task::block_in_place;
-
 use super::Topics;
 use super::catalog::Topic;
 use super::tombstone::Tombstone;
@@ -28,14 +26,16 @@ enum Progress {
 }
 
 impl Topics {
-    /// Only the rename holds up changes to other topics.
-    pub(crate) async fn delete(&self, topic: &str) -> Result<(), Code> {
+    /// With `only_id`, a later topic of that name is spared. Only the rename holds up changes to
+    /// other topics.
+    pub(crate) async fn delete(&self, topic: &str, only_id: Option<u128>) -> Result<(), Code> {
         if self.is_being_deleted(topic) && self.known(topic) == 0 {
             return self.remove_remains(topic).await.map(drop);
         }
-        self.count(topic).await.or(Err(Code::UnknownTopicOrPartition))?;
-        let found = lock(&self.all).get(topic).cloned();
-        let Topic { id, partitions } = found.ok_or(Code::UnknownTopicOrPartition)?;
+        let (Topic { id, partitions, shared }, _turn) = self.take_turn(topic).await?;
+        if only_id.is_some_and(|wanted| wanted != id) {
+            return Err(Code::UnknownTopicOrPartition);
+        }
         for partition in &partitions {
             partition.check_is_ours().await?;
         }
@@ -44,17 +44,18 @@ impl Topics {
         }
 
         let changing = self.changing.lock().await;
-        let current = lock(&self.all).get(topic).cloned();
+        let current = self.find(topic);
         let current = current.filter(|current| Arc::ptr_eq(&current.partitions[0], &partitions[0]));
         let count = current.ok_or(Code::UnknownTopicOrPartition)?.partitions.len();
-        match block_in_place(|| self.root.set_tombstone(topic, count)) {
+        match self.disk.run(|| self.root.set_tombstone(topic, count)).await {
             Ok(tombstone) => {
                 self.note_deletion(tombstone);
                 lock(&self.all).remove(topic);
             }
             Err(error) => {
-                let partitions = (0..count).map(|index| self.stored(topic, index)).collect();
-                lock(&self.all).insert(topic, Topic { id, partitions });
+                let partitions =
+                    (0..count).map(|index| self.stored(topic, index, &shared)).collect();
+                lock(&self.all).insert(topic, Topic { id, partitions, shared });
                 return Err(Code::storage(format_args!("cannot delete {topic}: {error}")));
             }
         }
@@ -79,7 +80,8 @@ impl Topics {
     pub(super) fn resume_deletions(&self) -> io::Result<()> {
         for tombstone in self.root.tombstones()? {
             let finish = || {
-                self.root.remove_partitions(&tombstone)?;
+                self.root
+                    .remove_partitions(&tombstone, self.root.topic_of(&tombstone)?.as_deref())?;
                 let forgotten = self.offsets.forget_at_start(|topic| tombstone.is_of(topic));
                 forgotten.map_err(io::Error::other)?;
                 self.root.remove_tombstone(&tombstone)
@@ -100,11 +102,15 @@ impl Topics {
             return Ok(Progress::Finished);
         }
         let explain = |error| Code::storage(format_args!("cannot remove {topic}: {error}"));
-        block_in_place(|| self.root.remove_partitions(&deletion.tombstone)).map_err(explain)?;
+        let tombstone = &deletion.tombstone;
+        self.disk
+            .run(|| self.root.remove_partitions(tombstone, Some(topic)))
+            .await
+            .map_err(explain)?;
         if self.offsets.forget(|_, committed| committed == topic).await.is_err() {
             return Ok(Progress::CommitsRemain);
         }
-        block_in_place(|| self.root.remove_tombstone(&deletion.tombstone)).map_err(explain)?;
+        self.disk.run(|| self.root.remove_tombstone(tombstone)).await.map_err(explain)?;
         *is_finished = true;
         lock(&self.deletions).retain(|other| !Arc::ptr_eq(other, &deletion));
         Ok(Progress::Finished)

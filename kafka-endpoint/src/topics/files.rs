@@ -6,15 +6,21 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use penstock::log::FileKind;
-use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::fs::{CWD, RenameFlags, renameat_with, statvfs};
 use rustix::io::Errno;
 
 use super::check_name;
 use super::tombstone::Tombstone;
 use super::topic_file::{self, TopicFile};
 
-/// Where partition 0 is prepared. A broker clears away a directory that is named like this.
+/// Where a partition is prepared. A broker clears away a directory that is named like this.
 const DRAFT: &str = "created-0.0-delete";
+
+pub(crate) struct Space {
+    pub(crate) root: PathBuf,
+    pub(crate) total_bytes: u64,
+    pub(crate) usable_bytes: u64,
+}
 
 pub(super) struct Root(PathBuf);
 
@@ -54,21 +60,42 @@ impl Root {
         file: Option<&TopicFile>,
     ) -> io::Result<()> {
         self.prepare(topic, 1..count)?;
-        let (draft, first) = (self.0.join(DRAFT), self.path(topic, 0));
+        self.publish(&self.path(topic, 0), file)
+    }
+
+    /// The first of the new partitions is made last, so a crash leaves all of them or none.
+    pub(super) fn grow(&self, topic: &str, new: Range<usize>) -> io::Result<()> {
+        self.prepare(topic, new.start + 1..new.end)?;
+        self.publish(&self.path(topic, new.start), None)
+    }
+
+    /// The size of the file system, and how much of it is free to use.
+    pub(super) fn space(&self) -> io::Result<Space> {
+        let found = statvfs(&self.0)?;
+        Ok(Space {
+            root: self.0.canonicalize()?,
+            total_bytes: found.f_blocks.saturating_mul(found.f_frsize),
+            usable_bytes: found.f_bavail.saturating_mul(found.f_frsize),
+        })
+    }
+
+    /// Makes one partition in one step, by renaming a draft of it.
+    fn publish(&self, path: &Path, file: Option<&TopicFile>) -> io::Result<()> {
+        let draft = self.0.join(DRAFT);
         self.remove_draft()?;
-        let create = || {
+        let publish = || {
             create_partition(&draft)?;
             file.map_or(Ok(()), |file| file.save(&draft))?;
-            rename_unless_taken(&draft, &first)?;
+            rename_unless_taken(&draft, path)?;
             let synced = self.sync();
-            if synced.is_err() && is_unused(&first) {
+            if synced.is_err() && is_unused(path) {
                 // Or records would be acknowledged in a directory that a power cut can take away.
-                fs::rename(&first, &draft)?;
+                fs::rename(path, &draft)?;
             }
             synced
         };
         // The failure that matters is the first.
-        create().inspect_err(|_| _ = self.remove_draft())
+        publish().inspect_err(|_| _ = self.remove_draft())
     }
 
     /// Makes partitions that are not served yet, because the one before them is missing. Those that
@@ -96,18 +123,24 @@ impl Root {
         Ok(tombstone)
     }
 
+    /// The name of a deleted topic, if any of its partitions is left to tell it.
+    pub(super) fn topic_of(&self, tombstone: &Tombstone) -> io::Result<Option<String>> {
+        Ok(self.partitions()?.into_iter().map(|(topic, _)| topic).find(|it| tombstone.is_of(it)))
+    }
+
     /// Removes all the files of a deleted topic, and leaves its tombstone empty.
-    pub(super) fn remove_partitions(&self, tombstone: &Tombstone) -> io::Result<()> {
+    pub(super) fn remove_partitions(
+        &self,
+        tombstone: &Tombstone,
+        topic: Option<&str>,
+    ) -> io::Result<()> {
         // Without this, a power cut could bring partition 0 back and not the others.
         self.sync()?;
-        let mut partitions = self.partitions()?;
-        partitions.retain(|(topic, index)| {
-            tombstone.covers(topic, *index) && self.path(topic, *index).is_dir()
-        });
         // If another program has made the topic again, it may have written to any of them.
-        if partitions.iter().all(|&(_, index)| index > 0) {
-            for (topic, index) in partitions {
-                fs::remove_dir_all(self.path(&topic, index))?;
+        if let Some(topic) = topic.filter(|topic| !self.path(topic, 0).is_dir()) {
+            let partitions = (1..tombstone.partitions()).map(|index| self.path(topic, index));
+            for partition in partitions.filter(|it| it.is_dir()) {
+                fs::remove_dir_all(partition)?;
             }
         }
         remove_contents(&self.0.join(tombstone.name()))?;
@@ -177,4 +210,12 @@ pub(super) fn is_unused(partition: &Path) -> bool {
         is_empty || entry.file_name() == topic_file::NAME
     };
     fs::read_dir(partition).is_ok_and(|mut entries| entries.all(|it| it.is_ok_and(is_blank)))
+}
+
+/// The bytes in a partition's segments. Its log need not be open.
+pub(super) fn size_of_segments(partition: &Path) -> u64 {
+    // A file that cannot be looked at has just been deleted, or will be reported when it is read.
+    let entries = fs::read_dir(partition).into_iter().flatten().flatten();
+    let segments = entries.filter(|it| it.path().extension().is_some_and(|it| it == "log"));
+    segments.filter_map(|it| it.metadata().ok()).map(|it| it.len()).sum()
 }

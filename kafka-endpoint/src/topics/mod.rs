@@ -1,27 +1,36 @@
 //! The topics: those in the root, and those that the embedder lends.
 
+mod alteration;
 mod catalog;
 mod checked_file;
+mod closing;
+mod creation;
 mod deletion;
+mod disk;
 mod files;
 mod id;
+mod news;
 mod opened;
 mod partition;
 mod producers;
+mod settings;
 mod tombstone;
 mod topic_file;
 
-use std::io;
 use std::sync::{Arc, Mutex};
+use std::{fs, io};
 
-use catalog::{Catalog, Topic};
+pub(crate) use alteration::Rejection;
+use catalog::{Catalog, Shared, Topic};
 use deletion::Deletion;
-use files::Root;
+pub(crate) use disk::Disk;
+use files::{Root, Space};
 pub(crate) use opened::Appended;
 pub(crate) use partition::Partition;
 use partition::Stored;
-use penstock::log::{self, Log, LogBuilder, ReadOnlyLog};
-use tokio::task::block_in_place;
+use penstock::log::{Log, ReadOnlyLog};
+pub(crate) use settings::{Change, Kind, Policy, ServerSettings, Settings};
+use tokio::sync::OwnedMutexGuard;
 use topic_file::TopicFile;
 
 use crate::groups::Offsets;
@@ -31,17 +40,17 @@ use crate::{EndpointBuilder, Error, lock};
 const NAME_RULE: &str =
     "a topic's name has 1 to 249 of the characters a-z, A-Z, 0-9, '.', '_' and '-'";
 const RESERVED: &str = "that name is kept for a log of a broker's or the endpoint's own";
-const EXISTS: Refusal = Code::TopicAlreadyExists.because("the topic exists already");
 
 pub(crate) struct Topics {
     root: Root,
-    logs: LogBuilder,
+    pub(crate) server: ServerSettings,
+    disk: Disk,
     is_beside_collector: bool,
     partitions_max: usize,
     offsets: Arc<Offsets>,
     all: Mutex<Catalog>,
     deletions: Mutex<Vec<Arc<Deletion>>>,
-    /// Held while a topic is made, found or deleted, so that none is seen with only some partitions.
+    /// Held while a topic is made, found, grown or deleted, so that none is seen with only some partitions.
     changing: tokio::sync::Mutex<()>,
 }
 
@@ -66,7 +75,8 @@ impl Topics {
     pub(crate) fn open(settings: &EndpointBuilder, offsets: Arc<Offsets>) -> io::Result<Self> {
         let this = Self {
             root: Root::open(settings.root.clone())?,
-            logs: settings.logs,
+            server: ServerSettings::of(settings),
+            disk: Disk::new(),
             is_beside_collector: settings.is_beside_collector,
             partitions_max: settings.partitions_max,
             offsets,
@@ -94,12 +104,10 @@ impl Topics {
         found.cloned().ok_or(Code::UnknownTopicOrPartition)
     }
 
-    #[allow(dead_code)]
     pub(crate) fn id(&self, topic: &str) -> Option<u128> {
         lock(&self.all).get(topic).map(|it| it.id)
     }
 
-    #[allow(dead_code)]
     pub(crate) fn name_of(&self, id: u128) -> Option<String> {
         lock(&self.all).name_of(id).map(str::to_owned)
     }
@@ -125,39 +133,15 @@ impl Topics {
         Some(self.known(topic)).filter(|&count| count > 0).ok_or(Code::UnknownTopicOrPartition)
     }
 
-    /// With `dry_run`, only says whether it could be done.
-    pub(crate) async fn create(
-        &self,
-        topic: &str,
-        count: usize,
-        dry_run: bool,
-    ) -> Result<(), Refusal> {
-        check_name(topic)?;
-        let _changing = loop {
-            self.finish_deleting(topic).await?;
-            let changing = self.changing.lock().await;
-            if !self.is_being_deleted(topic) {
-                break changing;
-            }
-        };
-        self.adopt(topic);
-        if self.known(topic) > 0 {
-            return Err(EXISTS);
-        } else if lock(&self.all).partitions() + count > self.partitions_max {
-            return Err(
-                Code::PolicyViolation.because("the endpoint would have too many partitions")
-            );
-        } else if dry_run {
-            return Ok(());
-        }
-        // A collector takes over only a directory that has nothing but an empty segment.
-        let file = (!self.is_beside_collector).then(|| TopicFile { id: id::random() });
-        let created = block_in_place(|| self.root.create(topic, count, file.as_ref()));
-        self.adopt(topic);
-        created.map_err(|error| match error.kind() {
-            io::ErrorKind::AlreadyExists if self.known(topic) > 0 => EXISTS,
-            _ => Code::storage(format_args!("cannot create {topic}: {error}")).into(),
-        })
+    /// The topic's policy, or `None` if its logs have the embedder's settings.
+    pub(crate) async fn policy(&self, topic: &str) -> Result<Option<Arc<Policy>>, Code> {
+        self.count(topic).await?;
+        let first = self.partition(topic, 0)?;
+        Ok((!first.is_lent()).then(|| first.policy()))
+    }
+
+    pub(crate) async fn space(&self) -> Result<Space, Code> {
+        self.disk.run(|| self.root.space()).await.map_err(Code::storage)
     }
 
     pub(crate) fn lend(
@@ -171,9 +155,10 @@ impl Topics {
         let (first, _) =
             logs.first().ok_or(Error::Invalid("a topic needs at least one partition"))?;
         let id = id::derived(topic, first.path());
-        let lend = |(log, writer)| Arc::new(Partition::lent(log, writer));
+        let shared = Shared::new(Policy::of_lent(&self.server));
+        let lend = |(log, writer)| Arc::new(Partition::lent(log, writer, &shared, &self.disk));
         let partitions = logs.into_iter().map(lend).collect();
-        let _replaced = lock(&self.all).insert(topic, Topic { id, partitions });
+        let _replaced = lock(&self.all).insert(topic, Topic { id, partitions, shared });
         Ok(())
     }
 
@@ -184,56 +169,84 @@ impl Topics {
         }
     }
 
-    /// No request may be running.
-    pub(crate) fn close(&self) -> Result<(), log::Error> {
-        let mut outcome = Ok(());
-        let all = std::mem::take(&mut *lock(&self.all));
-        for partition in all.iter().flat_map(|(_, topic)| &topic.partitions) {
-            outcome = outcome.and(partition.close());
-        }
-        outcome
+    fn find(&self, topic: &str) -> Option<Topic> {
+        lock(&self.all).get(topic).cloned()
+    }
+
+    fn snapshot(&self) -> Vec<Topic> {
+        lock(&self.all).iter().map(|(_, topic)| topic.clone()).collect()
     }
 
     fn known(&self, topic: &str) -> usize {
         lock(&self.all).get(topic).map_or(0, |it| it.partitions.len())
     }
 
-    fn stored(&self, topic: &str, index: usize) -> Arc<Partition> {
-        Arc::new(Partition::stored(Stored {
+    /// Waits until nobody else is changing the topic. This comes before the lock `changing`.
+    async fn take_turn(&self, topic: &str) -> Result<(Topic, OwnedMutexGuard<()>), Code> {
+        const UNKNOWN: Code = Code::UnknownTopicOrPartition;
+        self.count(topic).await.or(Err(UNKNOWN))?;
+        let shared = lock(&self.all).get(topic).ok_or(UNKNOWN)?.shared.clone();
+        let turn = shared.turn.clone().lock_owned().await;
+        let current = self.find(topic).filter(|it| Arc::ptr_eq(&it.shared, &shared));
+        Ok((current.ok_or(UNKNOWN)?, turn))
+    }
+
+    fn stored(&self, topic: &str, index: usize, shared: &Arc<Shared>) -> Arc<Partition> {
+        let stored = Stored {
             topic: topic.to_owned(),
             index: index as i32,
             path: self.root.path(topic, index),
-            settings: self.logs,
             may_be_collected: self.is_beside_collector && index == 0,
             offsets: self.offsets.clone(),
-        }))
+        };
+        Arc::new(Partition::stored(stored, shared, &self.disk))
     }
 
     /// Takes in the directories that follow the topic's known partitions.
     fn adopt(&self, topic: &str) {
-        if self.is_being_deleted(topic) {
+        let is_there = |index: &usize| self.root.path(topic, *index).is_dir();
+        if self.is_being_deleted(topic) || !is_there(&self.known(topic)) {
             return;
         }
-        let found = (self.known(topic)..).take_while(|&it| self.root.path(topic, it).is_dir());
-        let found: Vec<_> = found.map(|index| self.stored(topic, index)).collect();
-        if found.is_empty() {
-            return;
+        let mut grown = self.find(topic).unwrap_or_else(|| self.load(topic));
+        for index in (grown.partitions.len()..).take_while(is_there) {
+            grown.partitions.push(self.stored(topic, index, &grown.shared));
         }
-        let known = lock(&self.all).get(topic).cloned();
-        let mut grown =
-            known.unwrap_or_else(|| Topic { id: self.find_id(topic), partitions: vec![] });
-        grown.partitions.extend(found);
         let mut all = lock(&self.all);
-        if !grown.is_lent() && !all.get(topic).is_some_and(Topic::is_lent) {
+        let is_ours = grown.partitions.first().is_some_and(|first| !first.is_lent());
+        if is_ours && !all.get(topic).is_some_and(Topic::is_lent) {
             all.insert(topic, grown);
         }
     }
 
-    fn find_id(&self, topic: &str) -> u128 {
+    /// Reads a topic's id and settings. It has no partitions yet.
+    fn load(&self, topic: &str) -> Topic {
         let first = self.root.path(topic, 0);
-        let stored = id::of_broker(&first).or_else(|| Some(TopicFile::load(&first).ok()??.id));
+        let path = first.join(topic_file::NAME);
+        let (own_id, settings) = match TopicFile::load(&first) {
+            Ok(None) => (None, Settings::default()),
+            Ok(Some(TopicFile { id, settings })) => {
+                // The file of a topic that was made without a collector would keep a device out.
+                let is_free = self.is_beside_collector && settings.is_empty();
+                let is_given_up =
+                    is_free && files::is_unused(&first) && fs::remove_file(&path).is_ok();
+                ((!is_given_up).then_some(id), settings)
+            }
+            Err(error) => {
+                tracing::warn!(
+                    "the settings of {topic} are lost, because {path:?} cannot be read: {error}. \
+                     The topic keeps every record until it is given settings again"
+                );
+                (None, Settings::keeping_everything())
+            }
+        };
         // A copy of another topic's directories has that one's id in its files.
-        let unique = stored.filter(|&id| lock(&self.all).name_of(id).is_none());
-        unique.unwrap_or_else(|| id::derived(topic, &first))
+        let id = id::of_broker(&first).or(own_id);
+        let id = id.filter(|&id| lock(&self.all).name_of(id).is_none());
+        Topic {
+            id: id.unwrap_or_else(|| id::derived(topic, &first)),
+            partitions: Vec::new(),
+            shared: Shared::new(Policy::new(settings, &self.server)),
+        }
     }
 }

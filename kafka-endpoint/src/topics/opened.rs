@@ -1,37 +1,20 @@
 //! A partition's log while it is open.
 
-use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Poll, ready};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use penstock::batch::{Batch, BatchHeader};
-use penstock::log::{self, FetchRequest, Log, LogError, Position, ReadOnlyLog, Start};
-use tokio::sync::{Mutex, Notify};
-use tokio::task::{AbortHandle, block_in_place};
+use penstock::log::{self, FetchRequest, Log, LogBuilder, LogError, Position, ReadOnlyLog, Start};
+use tokio::sync::Mutex;
+use tokio::task::AbortHandle;
 
+use super::disk::Disk;
+use super::news::{News, Watch};
 use super::producers::Producers;
 use crate::wire::{Code, Refusal};
 
 pub(super) const READ_ONLY: Refusal = Code::TopicAuthorizationFailed
     .because("the topic is read-only: it is a logged edge, or another program writes it");
-
-const TIME_AHEAD_MAX: Duration = Duration::from_secs(3600);
-
-/// The shortest and the longest pause between two looks at a log that is followed sparingly.
-const PAUSE_MIN: Duration = Duration::from_millis(20);
-const PAUSE_MAX: Duration = Duration::from_millis(500);
-
-/// How the endpoint learns that a log has changed.
-#[derive(Clone, Copy)]
-pub(super) enum Follow {
-    /// The log says so, or is polled at a short interval if another process writes it.
-    Closely,
-    /// The log is polled less often the longer it is quiet. A root may have thousands of collected
-    /// copies, and polling all of them closely would take a whole core.
-    Sparingly,
-}
 
 /// Where a producer's batch is.
 #[derive(Clone, Copy)]
@@ -48,24 +31,27 @@ pub(crate) struct Opened {
     has_stopped: AtomicBool,
     /// How far the log is known to be durable. Asking it may mean a wait for its upkeep.
     synced: Mutex<Position>,
-    follower: AbortHandle,
-    changed: Arc<Notify>,
+    watcher: AbortHandle,
+    news: Arc<News>,
+    disk: Disk,
 }
 
 impl Opened {
     pub(super) fn new(
         log: ReadOnlyLog,
         writer: Option<Log>,
-        how: Follow,
-        changed: &Arc<Notify>,
+        how: Watch,
+        news: &Arc<News>,
+        disk: &Disk,
     ) -> Arc<Self> {
-        let follower = match how {
-            Follow::Closely => tokio::spawn(follow(log.clone(), changed.clone())),
-            Follow::Sparingly => tokio::spawn(follow_sparingly(log.clone(), changed.clone())),
-        };
-        let follower = follower.abort_handle();
+        let watcher = tokio::spawn(news.clone().watch(log.clone(), how)).abort_handle();
         let (has_stopped, synced) = Default::default();
-        Arc::new(Self { log, writer, has_stopped, synced, follower, changed: changed.clone() })
+        let (news, disk) = (news.clone(), disk.clone());
+        Arc::new(Self { log, writer, has_stopped, synced, watcher, news, disk })
+    }
+
+    pub(super) fn has_append_time(&self) -> bool {
+        self.writer.as_ref().is_some_and(Log::has_append_time)
     }
 
     pub(super) fn is_writable(&self) -> bool {
@@ -76,31 +62,69 @@ impl Opened {
         self.has_stopped.load(Ordering::Relaxed)
     }
 
-    /// `latest` is the latest timestamp of the batch's records.
-    pub(super) fn append(
+    pub(super) async fn append(
         &self,
         batch: &Batch<'_>,
-        latest: i64,
         producers: &mut Option<Producers>,
     ) -> Result<Appended, Refusal> {
         let log = self.writer.as_ref().ok_or(READ_ONLY)?;
-        if !log.has_append_time() && latest > millis(SystemTime::now() + TIME_AHEAD_MAX) {
-            return Err(Code::InvalidTimestamp.because("a timestamp is more than an hour ahead"));
-        }
         let extent = log.extent().map_err(Code::storage)?;
         producers.take_if(|it| !it.hold_at(extent.end()));
-        let offset = match self.find_duplicate(log, batch.header(), producers)? {
+        let offset = match self.find_duplicate(log, batch.header(), producers).await? {
             Some(offset) => offset,
-            None => self.write(log, batch, producers)?,
+            None => self.write(log, batch, producers).await?,
         };
-        // Retention may have deleted the batch already.
-        let time = || time_at(log, offset).unwrap_or_else(|| millis(SystemTime::now()));
-        let time = log.has_append_time().then(|| block_in_place(time));
+        let mut time = None;
+        if log.has_append_time() {
+            // Retention or compaction may have removed the batch already.
+            time = Some(self.disk.run(|| time_at(log, offset)).await.unwrap_or_else(crate::now));
+        }
         Ok(Appended { offset, log_start: extent.start_offset(), time })
     }
 
+    /// Deletes the records below `offset`, or all if it is `None`. Returns the log's new start.
+    pub(super) async fn delete_before(
+        &self,
+        offset: Option<u64>,
+        producers: &mut Option<Producers>,
+    ) -> Result<u64, Code> {
+        let log = self.writer.as_ref().ok_or(READ_ONLY.0)?;
+        let extent = log.extent().map_err(Code::storage)?;
+        let offset = offset.unwrap_or(extent.end_offset());
+        if offset > extent.end_offset() {
+            return Err(Code::OffsetOutOfRange);
+        } else if offset <= extent.start_offset() {
+            return Ok(extent.start_offset());
+        }
+        producers.take_if(|it| !it.hold_at(extent.end()));
+        let delete = || {
+            // The headers are about to go, and a producer may still send one of their batches again.
+            let producers = match producers {
+                Some(loaded) => loaded,
+                None => producers.insert(Producers::load(log)?),
+            };
+            if !producers.is_empty() {
+                self.save(producers);
+            }
+            log.delete_before(offset).map_err(|error| self.fail(error))
+        };
+        self.disk.run(delete).await?;
+        // A fetch may be waiting for more bytes at an offset that is gone.
+        self.news.announce();
+        Ok(offset)
+    }
+
+    /// If this fails, the log is opened again with the new settings when it is next used.
+    pub(super) async fn reconfigure(&self, settings: LogBuilder) {
+        let Some(log) = &self.writer else { return };
+        if let Err(error) = self.disk.run(|| log.reconfigure(settings)).await {
+            warn!("cannot give a log its new settings: {error}");
+            self.has_stopped.store(true, Ordering::Relaxed);
+        }
+    }
+
     /// Returns where the batch is, if its producer has stored it before.
-    fn find_duplicate(
+    async fn find_duplicate(
         &self,
         log: &Log,
         header: &BatchHeader,
@@ -112,31 +136,31 @@ impl Opened {
         };
         let producers = match producers {
             Some(loaded) => loaded,
-            None => producers.insert(block_in_place(|| Producers::load(log))?),
+            None => producers.insert(self.disk.run(|| Producers::load(log)).await?),
         };
         let duplicate = producers.admit(producer, header.count())?;
         if duplicate.is_some() {
             // The log also shows batches whose sync has failed. Then it has stopped, and this fails.
-            block_in_place(|| log.sync()).map_err(|error| self.fail(error))?;
+            self.disk.run(|| log.sync()).await.map_err(|error| self.fail(error))?;
         }
         Ok(duplicate)
     }
 
-    fn write(
+    async fn write(
         &self,
         log: &Log,
         batch: &Batch<'_>,
         producers: &mut Option<Producers>,
     ) -> Result<u64, Code> {
         let offsets = match log.try_append_batch(batch) {
-            Err(log::Error::WouldWait) => block_in_place(|| log.append_batch(batch)),
+            Err(log::Error::WouldWait) => self.disk.run(|| log.append_batch(batch)).await,
             appended => appended,
         };
         let offset = offsets.map_err(|error| self.fail(error))?.start;
         if let Some(producers) = producers {
             producers.note(batch.header(), offset);
             if producers.is_snapshot_due(log) {
-                block_in_place(|| producers.save(log));
+                self.disk.run(|| producers.save(log)).await;
             }
         }
         Ok(offset)
@@ -154,7 +178,7 @@ impl Opened {
         let mut synced = self.synced.lock().await;
         let end = log.extent().map_err(Code::storage)?.end();
         if synced.epoch != end.epoch || synced.offset < offset.min(end.offset) {
-            block_in_place(|| log.sync()).map_err(|error| self.fail(error))?;
+            self.disk.run(|| log.sync()).await.map_err(|error| self.fail(error))?;
             *synced = end;
         }
         Ok(())
@@ -174,13 +198,9 @@ impl Opened {
 
 impl Drop for Opened {
     fn drop(&mut self) {
-        self.follower.abort();
-        self.changed.notify_waiters();
+        self.watcher.abort();
+        self.news.announce();
     }
-}
-
-fn millis(time: SystemTime) -> i64 {
-    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
 }
 
 /// The timestamp in the header of the batch at `offset`.
@@ -188,37 +208,6 @@ fn time_at(log: &Log, offset: u64) -> Option<i64> {
     let range = log.plan(&FetchRequest::new(Start::Offset(offset))).ok()?.range?;
     let mut header = [0; BatchHeader::SIZE];
     range.read(&mut header).ok()?;
-    Some(BatchHeader::parse(&header).ok()??.max_timestamp())
-}
-
-async fn follow_sparingly(log: ReadOnlyLog, changed: Arc<Notify>) {
-    let mut seen = None;
-    let mut pause = PAUSE_MIN;
-    loop {
-        let end = log.extent().ok().map(|extent| extent.end());
-        if std::mem::replace(&mut seen, end) == end {
-            pause = (pause * 5 / 4).min(PAUSE_MAX);
-        } else {
-            changed.notify_waiters();
-            pause = PAUSE_MIN;
-        }
-        tokio::time::sleep(pause).await;
-    }
-}
-
-/// The log's one waiter, however many fetches wait for it.
-async fn follow(log: ReadOnlyLog, changed: Arc<Notify>) {
-    let mut seen = None;
-    loop {
-        let until_it_fails = poll_fn(|cx| {
-            let plan = ready!(log.poll_plan(cx, &FetchRequest::new(Start::End)));
-            let end = plan.ok().map(|plan| plan.info.position);
-            if std::mem::replace(&mut seen, end) != end {
-                changed.notify_waiters();
-            }
-            if end.is_some() { Poll::Pending } else { Poll::Ready(()) }
-        });
-        until_it_fails.await;
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
+    let header = BatchHeader::parse(&header).ok()??;
+    (header.count() > 0).then(|| header.max_timestamp())
 }

@@ -6,24 +6,30 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use penstock::batch::{Batch, ProducerStamp};
-use penstock::log::{self, Log, LogBuilder, ReadOnlyLog};
+use penstock::log::{self, Log, ReadOnlyLog};
+use tokio::sync::Mutex;
 use tokio::sync::futures::OwnedNotified;
-use tokio::sync::{Mutex, Notify};
-use tokio::task::block_in_place;
 
-use super::files::is_unused;
-use super::opened::{Appended, Follow, Opened, READ_ONLY};
+use super::catalog::Shared;
+use super::disk::Disk;
+use super::files::{is_unused, size_of_segments};
+use super::news::{News, Watch};
+use super::opened::{Appended, Opened, READ_ONLY};
 use super::producers::{PRODUCERS_MAX, Producers};
+use super::settings::Policy;
+use super::topic_file;
 use crate::groups::Offsets;
 use crate::wire::{Code, Refusal};
 
 pub(crate) struct Partition {
     /// `None` if the log is the embedder's.
     stored: Option<Stored>,
+    topic: Arc<Shared>,
     /// Held through each append, and taken before `state`.
     appending: Mutex<Appending>,
     state: Mutex<State>,
-    changed: Arc<Notify>,
+    news: Arc<News>,
+    disk: Disk,
 }
 
 /// A partition in the root.
@@ -31,7 +37,6 @@ pub(super) struct Stored {
     pub(super) topic: String,
     pub(super) index: i32,
     pub(super) path: PathBuf,
-    pub(super) settings: LogBuilder,
     /// Whether a collector may take the partition over while it is unused.
     pub(super) may_be_collected: bool,
     pub(super) offsets: Arc<Offsets>,
@@ -64,15 +69,42 @@ enum State {
 }
 
 impl Partition {
-    pub(super) fn stored(stored: Stored) -> Self {
-        let (appending, changed) = Default::default();
-        Self { stored: Some(stored), appending, state: State::Unused.into(), changed }
+    pub(super) fn stored(stored: Stored, topic: &Arc<Shared>, disk: &Disk) -> Self {
+        let (appending, news) = Default::default();
+        let (topic, disk) = (topic.clone(), disk.clone());
+        Self { stored: Some(stored), topic, appending, state: State::Unused.into(), news, disk }
     }
 
-    pub(crate) fn lent(log: ReadOnlyLog, writer: Option<Log>) -> Self {
-        let (appending, changed) = Default::default();
-        let state = State::Open(Opened::new(log, writer, Follow::Closely, &changed)).into();
-        Self { stored: None, appending, state, changed }
+    pub(super) fn lent(
+        log: ReadOnlyLog,
+        writer: Option<Log>,
+        topic: &Arc<Shared>,
+        disk: &Disk,
+    ) -> Self {
+        let (appending, news) = Default::default();
+        let state = State::Open(Opened::new(log, writer, Watch::Listen, &news, disk)).into();
+        Self { stored: None, topic: topic.clone(), appending, state, news, disk: disk.clone() }
+    }
+
+    pub(crate) fn policy(&self) -> Arc<Policy> {
+        self.topic.policy()
+    }
+
+    /// Whether records get the time of their append, whatever time they come with.
+    pub(crate) async fn has_append_time(&self) -> bool {
+        match self.stored {
+            Some(_) => self.policy().logs.config().log_append_time,
+            None => self.to_read().await.is_ok_and(|opened| opened.has_append_time()),
+        }
+    }
+
+    /// The bytes in its segments. This opens no log.
+    pub(crate) async fn size(&self) -> Result<u64, Code> {
+        let path = match &self.stored {
+            Some(stored) => stored.path.clone(),
+            None => self.to_read().await?.log.path().to_owned(),
+        };
+        Ok(self.disk.run(|| size_of_segments(&path)).await)
     }
 
     pub(super) fn is_lent(&self) -> bool {
@@ -81,21 +113,21 @@ impl Partition {
 
     /// Ready once the log has changed after this call.
     pub(crate) fn changed(&self) -> OwnedNotified {
-        self.changed.clone().notified_owned()
+        self.news.next()
     }
 
     pub(crate) async fn to_read(&self) -> Result<Arc<Opened>, Code> {
         self.open(Purpose::Read).await
     }
 
-    /// `latest` is the records' latest timestamp. A repeated batch is where it was stored before.
-    pub(crate) async fn append(&self, batch: &Batch<'_>, latest: i64) -> Result<Appended, Refusal> {
+    /// A repeated batch is where it was stored before.
+    pub(crate) async fn append(&self, batch: &Batch<'_>) -> Result<Appended, Refusal> {
         let Appending { producers, refused } = &mut *self.appending.lock().await;
         let producer = batch.header().producer();
         if producer.is_some_and(|it| refused.get(&it.id).is_some_and(|first| follows(it, *first))) {
             return Err(Code::OutOfOrderSequenceNumber.into());
         }
-        let stored = async { self.to_write().await?.append(batch, latest, producers) }.await;
+        let stored = async { self.to_write().await?.append(batch, producers).await }.await;
         match (producer, stored) {
             (Some(it), Err(Refusal(Code::KafkaStorageError, _)))
                 if refused.len() < PRODUCERS_MAX =>
@@ -108,6 +140,42 @@ impl Partition {
         stored
     }
 
+    /// Deletes the records below `offset`, or all if it is -1. Returns the log's new start.
+    pub(crate) async fn delete_before(&self, offset: i64) -> Result<u64, Code> {
+        if self.is_lent() {
+            return Err(READ_ONLY.0);
+        } else if !self.policy().deletes {
+            return Err(Code::PolicyViolation);
+        } else if offset < -1 {
+            return Err(Code::OffsetOutOfRange);
+        }
+        let Appending { producers, .. } = &mut *self.appending.lock().await;
+        self.to_write().await?.delete_before(offset.try_into().ok(), producers).await
+    }
+
+    /// Makes the log follow its topic's policy, which has just changed.
+    pub(super) async fn follow_policy(&self) {
+        let Some(stored) = &self.stored else { return };
+        // A log that is being opened has the lock, and may have read the policy before.
+        let opened = self.state.lock().await.opened();
+        match opened {
+            Some(opened) if opened.is_writable() => {
+                opened.reconfigure(self.policy().logs).await;
+                self.disk.run(|| topic_file::mark(&stored.path)).await;
+            }
+            _ => self.open_if_used().await,
+        }
+    }
+
+    /// Opens the log if it may have records, for the sake of its retention and compaction.
+    pub(super) async fn open_if_used(&self) {
+        let Some(stored) = &self.stored else { return };
+        if !self.disk.run(|| is_unused(&stored.path)).await {
+            // A failure has been reported, and the next request tries again.
+            let _ = self.to_write().await;
+        }
+    }
+
     /// Fails unless it is certain that no other program writes the log.
     pub(super) async fn check_is_ours(&self) -> Result<(), Code> {
         let stored = self.stored.as_ref().ok_or(READ_ONLY.0)?;
@@ -115,7 +183,8 @@ impl Partition {
             Ok(opened) if opened.is_writable() => Ok(()),
             Ok(_) => Err(READ_ONLY.0),
             Err(Code::UnknownTopicOrPartition) => Err(Code::UnknownTopicOrPartition),
-            Err(_) => match block_in_place(|| stored.settings.open(&stored.path).map(drop)) {
+            Err(_) => match self.disk.run(|| self.policy().logs.open(&stored.path).map(drop)).await
+            {
                 // The log's lock was free. One that is too damaged to open is ours to delete.
                 Ok(()) | Err(log::Error::Log { .. }) => Ok(()),
                 Err(
@@ -133,7 +202,7 @@ impl Partition {
         let mut state = self.state.lock().await;
         if let Some(opened) = std::mem::replace(&mut *state, State::Deleted).opened() {
             // The files are about to be deleted, so it does not matter what closing leaves in them.
-            let _ = block_in_place(|| opened.close());
+            let _ = self.disk.run(|| opened.close()).await;
         }
     }
 
@@ -167,7 +236,7 @@ impl Partition {
                 return Ok(opened.clone());
             }
             State::Shortened(..) => {}
-            _ => block_in_place(|| self.reopen(stored, purpose, &mut state))?,
+            _ => self.disk.run(|| self.reopen(stored, purpose, &mut state)).await?,
         }
         if let State::Shortened(opened, reused) = &*state {
             // New records will get the lost ones' offsets, and a group must not skip them.
@@ -184,14 +253,14 @@ impl Partition {
             // It is read-only or has stopped, and the failure that stopped it has been reported.
             let _ = old.close();
         }
-        match stored.open(purpose) {
-            Ok((log, writer, follow)) => {
+        match stored.open(purpose, &self.policy()) {
+            Ok((log, writer, watch)) => {
                 // A log that another program writes is opened again for each batch that is refused.
                 if old.is_none() {
                     stored.warn_of_gaps(&log);
                 }
                 let reused = writer.as_ref().map_or(0..0, reused_offsets);
-                let opened = Opened::new(log, writer, follow, &self.changed);
+                let opened = Opened::new(log, writer, watch, &self.news, &self.disk);
                 *state = match reused.is_empty() {
                     true => State::Open(opened),
                     false => State::Shortened(opened, reused),
@@ -229,7 +298,8 @@ impl Stored {
     fn open(
         &self,
         purpose: Purpose,
-    ) -> Result<(ReadOnlyLog, Option<Log>, Follow), Box<dyn std::error::Error>> {
+        policy: &Policy,
+    ) -> Result<(ReadOnlyLog, Option<Log>, Watch), Box<dyn std::error::Error>> {
         // Opening would make it again, empty, as if nothing had been lost.
         if !self.path.is_dir() {
             return Err("its directory is gone".into());
@@ -240,16 +310,18 @@ impl Stored {
             && is_unused(&self.path)
             && let Ok(log) = ReadOnlyLog::open(&self.path)
         {
-            return Ok((log, None, Follow::Sparingly));
+            return Ok((log, None, Watch::Poll));
         }
-        match self.settings.open(&self.path) {
-            Ok(log) => Ok(((*log).clone(), Some(log), Follow::Closely)),
-            Err(log::Error::Locked(_) | log::Error::LoggedEdge(_)) => {
-                Ok((ReadOnlyLog::open(&self.path)?, None, Follow::Closely))
+        match policy.logs.open(&self.path) {
+            Ok(log) => {
+                if !policy.own.is_empty() {
+                    topic_file::mark(&self.path);
+                }
+                Ok(((*log).clone(), Some(log), Watch::Listen))
             }
-            Err(log::Error::CollectedCopy(_)) => {
-                Ok((ReadOnlyLog::open(&self.path)?, None, Follow::Sparingly))
-            }
+            Err(
+                log::Error::Locked(_) | log::Error::LoggedEdge(_) | log::Error::CollectedCopy(_),
+            ) => Ok((ReadOnlyLog::open(&self.path)?, None, Watch::Poll)),
             Err(error) => Err(error.into()),
         }
     }

@@ -1,7 +1,9 @@
 //! What makes producers idempotent: the last batches that each has stored in one partition.
 //!
 //! The log's own headers are the record of this. A snapshot shortens the scan of them, and stands in
-//! for those that retention has deleted. One that is torn or ahead of the log is ignored.
+//! for those that retention or compaction has removed. One that is torn or ahead of the log is
+//! ignored. Compaction keeps the header of each producer's last batch, so even then no batch is
+//! stored twice.
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
@@ -82,6 +84,10 @@ impl Producers {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_id.is_empty()
+    }
+
     /// Whether the log has not been truncated since these were loaded.
     pub(super) fn hold_at(&self, end: Position) -> bool {
         (self.basis.log, self.basis.epoch) == (end.log, end.epoch)
@@ -109,7 +115,10 @@ impl Producers {
 
     pub(super) fn note(&mut self, header: &BatchHeader, offset: u64) {
         self.unsaved += header.size().max(4096);
-        let Some(producer) = header.producer().filter(|_| !header.is_control()) else { return };
+        // No client here writes transactions, so their producers would only crowd out the others.
+        let is_of_client = !header.is_control() && !header.is_transactional();
+        let Some(producer) = header.producer().filter(|_| is_of_client) else { return };
+        // Compaction takes records out of a batch, but leaves the span of its offsets.
         let count = (header.next_offset() - header.base_offset()) as i32;
         let session = self.session(producer);
         if std::mem::replace(&mut session.epoch, producer.epoch) != producer.epoch {
@@ -121,7 +130,7 @@ impl Producers {
         session.next_sequence = producer.sequence.wrapping_add(count) & i32::MAX;
     }
 
-    /// One is also due after a roll, since retention may now delete the segment before.
+    /// One is also due after a roll, since retention or compaction may now reach the segment before.
     pub(super) fn is_snapshot_due(&self, log: &Log) -> bool {
         self.unsaved >= SNAPSHOT_INTERVAL
             || log.extent().is_ok_and(|extent| extent.last_segment() != self.segment)

@@ -32,8 +32,8 @@ impl Tombstone {
         self.hash == fnv1a(topic)
     }
 
-    pub(super) fn covers(&self, topic: &str, index: usize) -> bool {
-        index < self.partitions && self.is_of(topic)
+    pub(super) fn partitions(&self) -> usize {
+        self.partitions
     }
 }
 

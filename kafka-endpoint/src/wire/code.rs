@@ -14,6 +14,7 @@ pub(crate) enum Code {
     OffsetMetadataTooLarge = 12,
     CoordinatorNotAvailable = 15,
     InvalidTopic = 17,
+    RecordListTooLarge = 18,
     InvalidRequiredAcks = 21,
     IllegalGeneration = 22,
     InconsistentGroupProtocol = 23,
@@ -43,6 +44,7 @@ pub(crate) enum Code {
     GroupMaxSizeReached = 81,
     FencedInstanceId = 82,
     InvalidRecord = 87,
+    UnknownTopicId = 100,
 }
 
 /// A code, with words for the responses that have room for some.

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use penstock::batch::{BatchBuilder, NewRecord, ProducerStamp};
 use penstock::log::{Durability, Log};
 
 use crate::support::*;
@@ -36,7 +37,7 @@ fn a_restart_remembers_with_a_snapshot_a_torn_one_or_none() {
     server.endpoint.close().unwrap();
     let log = Log::builder(Durability::OperatingSystem).open(path.parent().unwrap()).unwrap();
     log.truncate(3).unwrap();
-    log.append(&[penstock::batch::NewRecord::new(b""); 100]).unwrap();
+    log.append(&[NewRecord::new(b""); 100]).unwrap();
     drop(log);
     assert_eq!(server.restart().produce("t", batch(b"", Some((2, 2)))), Ok(103));
 }
@@ -110,4 +111,22 @@ fn a_batch_that_retention_has_deleted_is_still_known_after_a_restart() {
     let mut client = server.restart();
     assert_eq!(client.fetch("t", 0), Err(1));
     assert_eq!(client.produce("t", batch(b"once", Some((1, 0)))), Ok(0));
+}
+
+#[test]
+fn the_transactions_of_a_sink_do_not_displace_a_producer() {
+    let mut server = Server::new();
+    assert_eq!(server.client_of_t().produce("t", batch(b"once", Some((1, 0)))), Ok(0));
+    server.endpoint.close().unwrap();
+    let log = Log::builder(Durability::OperatingSystem).open(server.root.path().join("t-0"));
+    let log = log.unwrap();
+    // A sink takes another id for each transaction that is pending. These are more than are kept.
+    for id in 2..9000 {
+        let mut builder = BatchBuilder::new([0; 128]);
+        builder.producer(ProducerStamp { id, epoch: 0, sequence: 0 }).transactional();
+        builder.push(&NewRecord::new(b"result")).unwrap();
+        log.append_batch(&builder.finish().unwrap()).unwrap();
+    }
+    drop(log);
+    assert_eq!(server.restart().produce("t", batch(b"once", Some((1, 0)))), Ok(0));
 }

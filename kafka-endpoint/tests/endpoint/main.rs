@@ -8,6 +8,7 @@ mod groups;
 mod idempotence;
 mod limits;
 mod pinned;
+mod settings;
 mod support;
 mod topics;
 mod versions;

@@ -3,8 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use kafka_protocol::messages::MetadataRequest;
-use kafka_protocol::messages::create_topics_request::CreatableTopicConfig;
+use kafka_protocol::messages::*;
 use penstock::Node;
 use penstock::batch::NewRecord;
 use penstock::log::{Collector, Durability, Log, LogError, ReadOnlyLog, ReadOptions};
@@ -86,13 +85,9 @@ fn a_deleted_topic_takes_its_records_commits_and_waiting_fetches_with_it() {
 fn creation_can_be_limited_tried_and_turned_off() {
     let mut server = Server::with(|it| it.auto_create(false).partitions_max(4));
     let mut client = server.client();
-    let mut compacted = create("t", 1);
-    let setting = CreatableTopicConfig::default().with_name(text("cleanup.policy"));
-    compacted.topics[0].configs.push(setting.with_value(Some(text("compact"))));
     for (request, code) in [
         (create("t", 5), 44),
         (create("t", i32::MAX), 44),
-        (compacted, 40),
         (create("t", 4).with_validate_only(true), 0),
     ] {
         assert_eq!(client.call(4, &request).topics[0].error_code, code);
@@ -164,4 +159,136 @@ fn a_brokers_own_logs_are_never_listed_written_or_trimmed() {
     server.endpoint.close().unwrap();
     let start = |topic| ReadOnlyLog::open(path(topic)).unwrap().extent().unwrap().start_offset();
     assert_eq!((INTERNAL.map(start), start("t")), ([0; 4], 1));
+}
+
+pub(crate) fn delete_named(topic: &str) -> DeleteTopicsRequest {
+    let topic = delete_topics_request::DeleteTopicState::default().with_name(Some(text(topic)));
+    DeleteTopicsRequest::default().with_topics(vec![topic])
+}
+
+fn grow(count: i32) -> CreatePartitionsRequest {
+    let topic = create_partitions_request::CreatePartitionsTopic::default().with_name(text("t"));
+    let topic = topic.with_count(count).with_assignments(None);
+    CreatePartitionsRequest::default().with_topics(vec![topic])
+}
+
+/// Returns the start of `t` afterwards.
+fn delete_records(client: &mut Client, version: i16, offset: i64) -> Result<i64, i16> {
+    use delete_records_request::*;
+    let partitions = vec![DeleteRecordsPartition::default().with_offset(offset)];
+    let topic = DeleteRecordsTopic::default().with_name(text("t")).with_partitions(partitions);
+    let response = client.call(version, &DeleteRecordsRequest::default().with_topics(vec![topic]));
+    let partition = &response.topics[0].partitions[0];
+    unless(partition.error_code, partition.low_watermark)
+}
+
+#[test]
+fn an_id_outlives_a_restart_and_is_no_other_topics() {
+    let mut server = Server::new();
+    let root = server.root.path().to_owned();
+    let mut client = server.client();
+    let [kept, of_broker] =
+        ["t", "v"].map(|name| client.call(7, &create(name, 1)).topics[0].topic_id.as_u128());
+    server.endpoint.close().unwrap();
+    fs::create_dir(root.join("u-0")).unwrap();
+    fs::copy(root.join("t-0/penstock.topic"), root.join("u-0/penstock.topic")).unwrap();
+    let metadata = "version: 0\ntopic_id: _-8AAAAAAAUAAAAAAAAABQ";
+    fs::write(root.join("v-0/partition.metadata"), metadata).unwrap();
+
+    let mut client = server.restart();
+    let [t, u, v] = ["t", "u", "v"]
+        .map(|name| client.call(6, &delete_named(name)).responses[0].topic_id.as_u128());
+    assert_eq!((t, v), (kept, 0xffef_0000_0000_0005_0000_0000_0000_0005));
+    assert!(![0, kept, of_broker].contains(&u));
+    assert_ne!(client.call(7, &create("t", 1)).topics[0].topic_id.as_u128(), kept);
+}
+
+#[test]
+fn a_topic_that_was_made_without_a_collector_is_still_free_for_a_device() {
+    let server = Server::new();
+    server.client_of_t();
+    server.endpoint.close().unwrap();
+    let _endpoint = Endpoint::builder(&server.root).beside_collector().open().unwrap();
+    assert_eq!(fs::read_dir(server.root.path().join("t-0")).unwrap().count(), 1);
+}
+
+#[test]
+fn partitions_are_added_up_to_the_limit_and_have_the_topics_settings() {
+    let mut server = Server::with(|it| it.partitions_max(6));
+    let mut client = server.client();
+    client.create_t(1, &["cleanup.policy=compact"]);
+    // A crash has left these of an earlier attempt.
+    for left in ["t-2", "t-3"] {
+        fs::create_dir(server.root.path().join(left)).unwrap();
+    }
+    for version in 0..=3 {
+        let count = i32::from(version) + 2;
+        assert_eq!(client.call(version, &grow(count)).results[0].error_code, 0);
+        assert_eq!(client.partitions("t"), Ok(count as usize));
+    }
+    for count in [7, i32::MAX] {
+        assert_eq!(client.call(3, &grow(count)).results[0].error_code, 44);
+    }
+    let mut keyless = produce("t", batch(b"", None));
+    keyless.topic_data[0].partition_data[0].index = 4;
+    assert_eq!(client.call(9, &keyless).responses[0].partition_responses[0].error_code, 87);
+    assert_eq!(server.restart().partitions("t"), Ok(5));
+}
+
+#[test]
+fn deleted_records_stay_deleted_and_their_producer_is_remembered() {
+    let mut server = Server::new();
+    let mut client = server.client_of_t();
+    for sequence in 0..3 {
+        client.produce("t", batch(b"old", Some((1, sequence)))).unwrap();
+    }
+    // As after a crash, only the log's headers tell of the producer.
+    server.endpoint.close().unwrap();
+    fs::remove_file(server.root.path().join("t-0/penstock.producers")).unwrap();
+    let mut client = server.restart();
+    for version in 0..=2 {
+        let start = i64::from(version) + 1;
+        assert_eq!(delete_records(&mut client, version, start), Ok(start));
+    }
+    let mut client = server.restart();
+    assert_eq!((client.fetch("t", 2), client.fetch("t", 3)), (Err(1), Ok(vec![])));
+    assert_eq!(client.produce("t", batch(b"old", Some((1, 1)))), Ok(1));
+}
+
+#[test]
+fn a_log_of_another_writers_is_measured_but_neither_trimmed_nor_grown() {
+    let server = Server::new();
+    let path = server.root.path().join("t-0");
+    let log = Log::builder(Durability::OperatingSystem).open(path).unwrap();
+    log.append(&[NewRecord::new(b"21.5")]).unwrap();
+    let size = log.segments().unwrap()[0].bytes as i64;
+    let mut client = server.client();
+    for is_lent in [false, true] {
+        if is_lent {
+            server.endpoint.serve("t", [log.clone()]).unwrap();
+        }
+        for version in 1..=4 {
+            let all = DescribeLogDirsRequest::default().with_topics(None);
+            let topics = client.call(version, &all).results.remove(0).topics;
+            assert_eq!((topics.len(), topics[0].partitions[0].partition_size), (1, size));
+        }
+        assert_eq!(delete_records(&mut client, 2, 1), Err(29));
+        assert_eq!(client.call(3, &grow(2)).results[0].error_code, 29);
+    }
+}
+
+#[test]
+fn a_log_of_another_writers_wakes_each_fetch_that_waits_for_it() {
+    let server = Server::new();
+    let path = server.root.path().join("t-0");
+    let log = Log::builder(Durability::OperatingSystem).open(path).unwrap();
+    let mut client = server.client_of_t();
+    for offset in 0..3 {
+        client.send(11, &fetch("t", offset, 500_000));
+        // The fetch is to be waiting by then, and afterwards the polling is to have stopped.
+        std::thread::sleep(Duration::from_millis(50));
+        log.append(&[NewRecord::new(b"news")]).unwrap();
+        assert_eq!(values(&client.receive(11)), Ok(vec![b"news".to_vec()]));
+        std::thread::sleep(Duration::from_millis(50));
+    }
 }

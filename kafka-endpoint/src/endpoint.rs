@@ -67,6 +67,7 @@ impl Endpoint {
             .enable_all()
             .build()
             .map_err(Error::Threads)?;
+        crate::groups::keep_stored(&broker, &runtime);
         runtime.spawn(broker.clone().keep_house());
         runtime.spawn(broker.clone().resume_cleanup(broker.closing.subscribe()));
         Ok(Self { broker, runtime: Mutex::new(Some(runtime)) })

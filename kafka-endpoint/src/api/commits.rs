@@ -7,7 +7,7 @@ use super::{Call, NO_EPOCH, NOT_THROTTLED, Outcome};
 use crate::endpoint::Broker;
 use crate::groups::{Commit, Identity};
 use crate::lock;
-use crate::wire::{ByTopic, Code, Since, Until, since};
+use crate::wire::{ByTopic, Code, Count, Since, Tags, Until, since};
 
 const METADATA_MAX: usize = 4096;
 
@@ -55,8 +55,26 @@ async fn prepare(
     Ok(Commit { offset, metadata: metadata.to_owned() })
 }
 
+/// No commit is ever pending in a transaction, so a request for only stable ones changes nothing.
 pub(super) async fn offset_fetch(call: &mut Call<'_, '_>) -> Outcome {
-    let (group, topics): (&str, Option<ByTopic<'_, i32>>) = call.get()?;
+    call.response.put(since::<3>(NOT_THROTTLED));
+    if call.version < 8 {
+        let (group, topics) = call.get()?;
+        put_committed(call, group, topics).await;
+        return Ok(());
+    }
+    let groups: Vec<(&str, Option<ByTopic<'_, i32>>)> = call.get()?;
+    call.response.put(Count(groups.len()));
+    for (group, topics) in groups {
+        call.response.put(group);
+        put_committed(call, group, topics).await;
+        call.response.put(Tags).check_size()?;
+    }
+    Ok(())
+}
+
+/// `None` asks for all of the group's commits.
+async fn put_committed(call: &mut Call<'_, '_>, group: &str, topics: Option<ByTopic<'_, i32>>) {
     let broker = call.broker;
     open_committed(broker, group, topics.as_ref()).await;
     let table = broker.offsets.table().await;
@@ -65,14 +83,13 @@ pub(super) async fn offset_fetch(call: &mut Call<'_, '_>) -> Outcome {
         let of_topic = all.chunk_by(|one, next| one.0 == next.0);
         of_topic.map(|chunk| (chunk[0].0, chunk.iter().map(|it| it.1).collect())).collect()
     });
-    call.response.put(since::<3>(NOT_THROTTLED)).by_topic(topics, |topic, index| {
+    call.response.by_topic(topics, |topic, index| {
         let commit = table.get(group, topic, index);
         let commit = commit.filter(|_| !broker.topics.is_being_deleted(topic));
         let (offset, metadata) = commit.map_or((-1, ""), |it| (it.offset, &it.metadata));
         (index, offset, since::<5>(NO_EPOCH), metadata, Code::None)
     });
     call.response.put(since::<2>(Code::None));
-    Ok(())
 }
 
 /// A log that has lost its end moves its commits back when it is opened, so that comes first.

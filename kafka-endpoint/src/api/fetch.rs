@@ -6,22 +6,53 @@ use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use penstock::log::{FetchPlan, FetchRequest, LogError, Start};
+use penstock::log::{FetchPlan, FetchRequest, FileRange, LogError, Stable, Start};
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::futures::OwnedNotified;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Call, NONE, NOT_THROTTLED, Outcome, millis};
+use super::{Call, Isolation, NONE, NOT_THROTTLED, Outcome, millis};
 use crate::endpoint::Broker;
-use crate::wire::{ByTopic, Code, Since, since};
+use crate::topics::Partition;
+use crate::wire::{Code, Decode, Decoder, Dismissal, Encoder, Since, Until, since, until};
 
 const RESPONSE_BYTES_MAX: usize = 55 << 20;
 const WAIT_MAX: Duration = Duration::from_secs(600);
 const NO_SESSION: i32 = 0;
 
-/// A partition, the client's leader epoch, an offset, a follower's log start, and a limit.
-type Wanted = (i32, Since<9, i32>, i64, Since<5, i64>, i32);
+struct WantedTopic<'a> {
+    /// Empty from version 13 on, in which the topic is known by its id alone.
+    name: &'a str,
+    id: u128,
+    partitions: Vec<Wanted>,
+}
+
+#[derive(Clone, Copy)]
+struct Wanted {
+    index: i32,
+    offset: i64,
+    max_bytes: i32,
+}
+
+impl<'a> Decode<'a> for WantedTopic<'a> {
+    const IS_STRUCTURE: bool = true;
+
+    fn decode(from: &mut Decoder<'a>) -> Result<Self, Dismissal> {
+        let (Until::<12, _>(name), Since::<13, _>(id), partitions) = from.get()?;
+        Ok(Self { name, id, partitions })
+    }
+}
+
+impl Decode<'_> for Wanted {
+    const IS_STRUCTURE: bool = true;
+
+    fn decode(from: &mut Decoder<'_>) -> Result<Self, Dismissal> {
+        let (index, _leader_epoch, offset): (_, Since<9, i32>, _) = from.get()?;
+        let (_last_fetched_epoch, _log_start): (Since<12, i32>, Since<5, i64>) = from.get()?;
+        Ok(Self { index, offset, max_bytes: from.get()? })
+    }
+}
 
 /// A response holds a file open for each partition that it has records of. The first is always
 /// allowed, so that every client makes progress. All responses share this budget for the others.
@@ -39,10 +70,25 @@ impl FileBudget {
     }
 }
 
+/// What stays the same while a fetch waits.
+struct Fetch<'a> {
+    broker: &'a Broker,
+    topics: Vec<WantedTopic<'a>>,
+    is_by_id: bool,
+    isolation: Isolation,
+    max_bytes: usize,
+}
+
+/// One partition's part of a response.
+struct Part {
+    plan: FetchPlan,
+    stable: Stable,
+}
+
 /// What a fetch would get now.
 #[derive(Default)]
 struct Round {
-    plans: Vec<Result<FetchPlan, Code>>,
+    parts: Vec<Result<Part, Code>>,
     changes: Vec<Pin<Box<OwnedNotified>>>,
     open_files: Vec<OwnedSemaphorePermit>,
     bytes: usize,
@@ -51,10 +97,10 @@ struct Round {
 }
 
 pub(super) async fn fetch(call: &mut Call<'_, '_>) -> Outcome {
-    let (_replica, max_wait, min_bytes, max_bytes, _isolation): (i32, i32, i32, i32, i8) =
-        call.get()?;
+    let _replica: Until<14, i32> = call.get()?;
+    let (max_wait, min_bytes, max_bytes, isolation): (i32, i32, i32, Isolation) = call.get()?;
     let Since::<7, (i32, i32)>((_session, session_epoch)) = call.get()?;
-    let topics: ByTopic<'_, Wanted> = call.get()?;
+    let topics = call.get()?;
     if session_epoch > 0 {
         call.response.put((NOT_THROTTLED, Code::FetchSessionIdNotFound, NO_SESSION, NONE));
         return Ok(());
@@ -62,15 +108,16 @@ pub(super) async fn fetch(call: &mut Call<'_, '_>) -> Outcome {
     let max_bytes = (max_bytes.max(0) as usize).min(RESPONSE_BYTES_MAX);
     let min_bytes = (min_bytes.max(0) as usize).min(max_bytes.max(1));
     let deadline = deadline(millis(max_wait).min(WAIT_MAX));
-    let plans = loop {
-        let Round { plans, mut changes, open_files, bytes, is_final } =
-            Round::plan(call.broker, &topics, max_bytes).await;
-        if is_final || plans.is_empty() || bytes >= min_bytes || deadline <= Instant::now() {
+    let is_by_id = call.version >= 13;
+    let fetch = Fetch { broker: call.broker, topics, is_by_id, isolation, max_bytes };
+    let parts = loop {
+        let Round { parts, mut changes, open_files, bytes, is_final } = Round::plan(&fetch).await;
+        if is_final || parts.is_empty() || bytes >= min_bytes || deadline <= Instant::now() {
             call.response.open_files = open_files;
-            break plans;
+            break parts;
         }
         // Plans hold files open.
-        drop((plans, open_files));
+        drop((parts, open_files));
         let any_change =
             poll_fn(|cx| match changes.iter_mut().any(|it| it.as_mut().poll(cx).is_ready()) {
                 true => Poll::Ready(()),
@@ -79,19 +126,33 @@ pub(super) async fn fetch(call: &mut Call<'_, '_>) -> Outcome {
         let _either_way_it_is_planned_again = timeout_at(deadline, any_change).await;
     };
 
-    let mut plans = plans.into_iter();
+    let mut parts = parts.into_iter();
     call.response.put((NOT_THROTTLED, since::<7>((Code::None, NO_SESSION))));
-    call.response.by_topic(topics, |_, (index, ..)| {
-        let plan = plans.next().expect("each partition has been planned");
-        let code = Code::of(&plan);
-        let (start, end, records) =
-            plan.map_or((-1, -1, None), |FetchPlan { info, range, .. }| {
-                (info.start_offset as i64, info.end_offset as i64, range)
-            });
-        let (last_stable, aborted, preferred_replica) = (end, NONE, since::<11>(-1));
-        ((index, code, end, last_stable, since::<5>(start)), (aborted, preferred_replica, records))
+    call.response.array(fetch.topics, |to, WantedTopic { name, id, partitions }| {
+        to.put((until::<12>(name), since::<13>(id))).array(partitions, |to, wanted| {
+            let part = parts.next().expect("each partition has been planned");
+            put_part(to.put(wanted.index), part, isolation);
+        });
     });
     Ok(())
+}
+
+fn put_part(to: &mut Encoder, part: Result<Part, Code>, isolation: Isolation) {
+    let preferred_replica = since::<11>(-1);
+    match part {
+        Ok(Part { plan: FetchPlan { info, range, .. }, stable }) => {
+            let (start, end) = (info.start_offset as i64, info.end_offset as i64);
+            let aborted =
+                stable.aborted.into_iter().map(|(producer, first)| (producer, first as i64));
+            let aborted = (isolation == Isolation::ReadCommitted).then(|| Vec::from_iter(aborted));
+            to.put((Code::None, end, stable.offset as i64, since::<5>(start)));
+            to.put((aborted, preferred_replica, range))
+        }
+        Err(code) => {
+            to.put((code, -1i64, -1i64, since::<5>(-1i64)));
+            to.put((NONE, preferred_replica, None::<FileRange>))
+        }
+    };
 }
 
 /// Up to a sixteenth late, so that many idle consumers are answered in one wake-up.
@@ -102,15 +163,27 @@ fn deadline(wait: Duration) -> Instant {
     *ORIGIN + Duration::from_micros(exact.next_multiple_of(grain))
 }
 
+impl Fetch<'_> {
+    fn partition(&self, topic: &WantedTopic<'_>, index: i32) -> Result<Arc<Partition>, Code> {
+        let topics = &self.broker.topics;
+        if !self.is_by_id {
+            return topics.partition(topic.name, index);
+        }
+        let name = topics.name_of(topic.id).ok_or(Code::UnknownTopicId)?;
+        let partition = topics.partition(&name, index);
+        // If the topic has just been deleted and made again, this is a partition of another.
+        if topics.id(&name) == Some(topic.id) { partition } else { Err(Code::UnknownTopicId) }
+    }
+}
+
 impl Round {
-    async fn plan(broker: &Broker, topics: &ByTopic<'_, Wanted>, max_bytes: usize) -> Self {
+    async fn plan(fetch: &Fetch<'_>) -> Self {
         let mut this = Self::default();
-        for (topic, partitions) in topics {
-            for &(index, _, offset, _, limit) in partitions {
-                let limit = (limit.max(0) as usize).min(max_bytes.saturating_sub(this.bytes));
-                let plan = this.plan_one(broker, (topic, index), offset, limit).await;
-                this.is_final |= plan.is_err();
-                this.plans.push(plan);
+        for topic in &fetch.topics {
+            for &wanted in &topic.partitions {
+                let part = this.plan_one(fetch, topic, wanted).await;
+                this.is_final |= part.is_err();
+                this.parts.push(part);
             }
         }
         this
@@ -118,12 +191,13 @@ impl Round {
 
     async fn plan_one(
         &mut self,
-        broker: &Broker,
-        (topic, index): (&str, i32),
-        offset: i64,
-        limit: usize,
-    ) -> Result<FetchPlan, Code> {
-        let partition = broker.topics.partition(topic, index)?;
+        fetch: &Fetch<'_>,
+        topic: &WantedTopic<'_>,
+        Wanted { index, offset, max_bytes }: Wanted,
+    ) -> Result<Part, Code> {
+        let broker = fetch.broker;
+        let limit = (max_bytes.max(0) as usize).min(fetch.max_bytes.saturating_sub(self.bytes));
+        let partition = fetch.partition(topic, index)?;
         self.changes.push(Box::pin(partition.changed()));
         let log = &partition.to_read().await?.log;
         let mut request = FetchRequest::new(Start::Offset(offset.cast_unsigned()));
@@ -132,11 +206,12 @@ impl Round {
             Poll::Ready(Ok(plan)) => plan,
             Poll::Ready(Err(LogError::OutOfRange { .. })) => return Err(Code::OffsetOutOfRange),
             Poll::Ready(Err(error)) => {
-                return Err(Code::storage(format_args!("{topic}-{index}: {error}")));
+                return Err(Code::storage(format_args!("{:?}: {error}", log.path())));
             }
             // It is being truncated, and the client tries again at this code.
             Poll::Pending => return Err(Code::NotLeaderOrFollower),
         };
+        let stable = fetch.isolation.cut(log, &mut plan).map_err(Code::storage)?;
         if plan.range.is_some() {
             self.is_final |= log.extent().is_ok_and(|it| it.last_segment() != plan.info.segment);
         }
@@ -153,6 +228,6 @@ impl Round {
             }
         }
         self.bytes += plan.range.as_ref().map_or(0, |range| range.size());
-        Ok(plan)
+        Ok(Part { plan, stable })
     }
 }

@@ -6,11 +6,13 @@ mod configs;
 mod delete_records;
 mod fetch;
 mod groups;
+mod isolation;
 mod list_offsets;
 mod log_dirs;
 mod lz4;
 mod membership;
 mod metadata;
+mod names;
 mod produce;
 mod record_rules;
 mod topics;
@@ -20,6 +22,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 pub(crate) use fetch::FileBudget;
+use isolation::Isolation;
+pub(crate) use names::RequestName;
 use versions::{Api, Served};
 
 use crate::endpoint::Broker;
@@ -110,10 +114,11 @@ pub(crate) async fn answer(
         Api::FindCoordinator => metadata::find_coordinator(&mut call),
         Api::JoinGroup => membership::join_group(&mut call).await,
         Api::Heartbeat => membership::heartbeat(&mut call),
-        Api::LeaveGroup => membership::leave_group(&mut call),
+        Api::LeaveGroup => Box::pin(membership::leave_group(&mut call)).await,
         Api::SyncGroup => membership::sync_group(&mut call).await,
         Api::DescribeGroups => Box::pin(groups::describe_groups(&mut call)).await,
         Api::ListGroups => Box::pin(groups::list_groups(&mut call)).await,
+        Api::OffsetDelete => Box::pin(groups::offset_delete(&mut call)).await,
         Api::Versions => versions::api_versions(&mut call, is_known),
         Api::CreateTopics => Box::pin(topics::create_topics(&mut call)).await,
         Api::DeleteTopics => Box::pin(topics::delete_topics(&mut call)).await,

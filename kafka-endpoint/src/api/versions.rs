@@ -31,6 +31,7 @@ pub(super) enum Api {
     CreatePartitions = 37,
     DeleteGroups = 42,
     IncrementalAlterConfigs = 44,
+    OffsetDelete = 47,
 }
 
 pub(super) struct Served {
@@ -49,18 +50,18 @@ const fn served(api: Api, versions: RangeInclusive<i16>, flexible_since: i16) ->
 /// 0, so Produce does, and refuses what is below 3.
 const SERVED: &[Served] = &[
     served(Api::Produce, 0..=9, 9),
-    served(Api::Fetch, 4..=11, 12),
-    served(Api::ListOffsets, 1..=5, 6),
-    served(Api::Metadata, 0..=8, 9),
-    served(Api::OffsetCommit, 2..=7, 8),
-    served(Api::OffsetFetch, 1..=5, 6),
-    served(Api::FindCoordinator, 0..=2, 3),
-    served(Api::JoinGroup, 0..=5, 6),
+    served(Api::Fetch, 4..=15, 12),
+    served(Api::ListOffsets, 1..=8, 6),
+    served(Api::Metadata, 0..=12, 9),
+    served(Api::OffsetCommit, 2..=8, 8),
+    served(Api::OffsetFetch, 1..=8, 6),
+    served(Api::FindCoordinator, 0..=4, 3),
+    served(Api::JoinGroup, 0..=9, 6),
     served(Api::Heartbeat, 0..=4, 4),
-    served(Api::LeaveGroup, 0..=3, 4),
-    served(Api::SyncGroup, 0..=3, 4),
+    served(Api::LeaveGroup, 0..=5, 4),
+    served(Api::SyncGroup, 0..=5, 4),
     served(Api::DescribeGroups, 0..=5, 5),
-    served(Api::ListGroups, 0..=3, 3),
+    served(Api::ListGroups, 0..=4, 3),
     served(Api::Versions, 0..=4, 3),
     served(Api::CreateTopics, 2..=7, 5),
     served(Api::DeleteTopics, 1..=6, 4),
@@ -72,6 +73,7 @@ const SERVED: &[Served] = &[
     served(Api::DescribeLogDirs, 1..=4, 2),
     served(Api::CreatePartitions, 0..=3, 2),
     served(Api::DeleteGroups, 0..=2, 2),
+    served(Api::OffsetDelete, 0..=0, i16::MAX),
 ];
 
 impl Served {

@@ -1,13 +1,15 @@
 //! One member of a group.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::{GROUP_NAME_MAX, Joined, Memory};
-use crate::wire::Code;
+use super::record::MemberRecord;
+use super::{Assigned, GROUP_NAME_MAX, Joined, Memory};
+use crate::wire::{Code, Decoder};
 
 const SESSION_TIMEOUTS: RangeInclusive<Duration> =
     Duration::from_secs(6)..=Duration::from_secs(1800);
@@ -46,7 +48,7 @@ pub(crate) struct Member {
     /// Whether it has been told its id.
     pub(super) is_known: bool,
     pub(super) joining: Option<oneshot::Sender<Result<Joined, Code>>>,
-    pub(super) syncing: Option<oneshot::Sender<Result<Vec<u8>, Code>>>,
+    pub(super) syncing: Option<oneshot::Sender<Result<Assigned, Code>>>,
     pub(super) assignment: Option<(Vec<u8>, OwnedSemaphorePermit)>,
     _memory: OwnedSemaphorePermit,
 }
@@ -81,6 +83,33 @@ impl Member {
 
     pub(crate) fn metadata(&self, protocol: &str) -> Option<&[u8]> {
         self.protocols.iter().find(|(name, _)| name == protocol).map(|(_, bytes)| &bytes[..])
+    }
+
+    /// The topics in a consumer's subscription, if it can be read.
+    pub(super) fn topics(&self, protocol: &str) -> Option<BTreeSet<&str>> {
+        let (_version, topics): (i16, Vec<_>) =
+            Decoder::new(self.metadata(protocol)?).get().ok()?;
+        Some(topics.into_iter().collect())
+    }
+
+    pub(super) fn record<'a>(&'a self, id: &'a str, protocol_type: &'a str) -> MemberRecord<'a> {
+        let application = Application {
+            member: id,
+            instance: self.instance.as_deref(),
+            client: &self.client,
+            host: self.host,
+            session_timeout: self.session_timeout,
+            rebalance_timeout: self.rebalance_timeout,
+            protocol_type,
+            protocols: self.protocols.iter().map(|(name, bytes)| (&**name, &**bytes)).collect(),
+        };
+        MemberRecord { application, assignment: self.assignment() }
+    }
+
+    pub(super) fn assign(&mut self, bytes: &[u8], memory: &Memory) -> Result<(), Code> {
+        let permit = memory.take(bytes.len())?;
+        self.assignment = Some((bytes.to_owned(), permit));
+        Ok(())
     }
 
     pub(crate) fn assignment(&self) -> &[u8] {

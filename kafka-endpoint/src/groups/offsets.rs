@@ -186,6 +186,19 @@ impl Offsets {
         self.change(table, changes).await
     }
 
+    /// Removes the commits of `group` whose topic and partition match.
+    pub(crate) async fn remove(
+        &self,
+        table: MutexGuard<'_, Table>,
+        group: &str,
+        matches: impl Fn(&str, i32) -> bool,
+    ) -> Result<(), Code> {
+        let removed = table.partitions(group).filter(|&(topic, index)| matches(topic, index));
+        let keys = removed.map(|(topic, index)| (group.to_owned(), topic.to_owned(), index));
+        let changes = keys.map(|key| (key, None)).collect();
+        self.change(table, changes).await
+    }
+
     /// Removes the commits whose group and topic match.
     pub(crate) async fn forget(&self, matches: impl Fn(&str, &str) -> bool) -> Result<(), Code> {
         let table = self.table().await;

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::socket::Socket;
 use super::{Advertised, Lease};
-use crate::api::{self, Client};
+use crate::api::{self, Client, RequestName};
 use crate::endpoint::Broker;
 use crate::wire::Dismissal;
 
@@ -44,6 +44,14 @@ enum End {
     Silent(#[from] tokio::time::error::Elapsed),
     #[error(transparent)]
     Dismissed(#[from] Dismissal),
+    #[error("{0} was refused: {1}")]
+    Refused(RequestName, Dismissal),
+}
+
+impl End {
+    fn refusing(request: &[u8], reason: Dismissal) -> Self {
+        RequestName::of(request).map_or(reason.into(), |name| Self::Refused(name, reason))
+    }
 }
 
 impl Connection {
@@ -54,7 +62,9 @@ impl Connection {
             () = self.evicted.notified() => Dismissal("it stalled while others needed room").into(),
         };
         match end {
-            End::Dismissed(_) => warn!("dropped the Kafka client at {}: {end}", self.peer),
+            End::Dismissed(_) | End::Refused(..) => {
+                warn!("dropped the Kafka client at {}: {end}", self.peer)
+            }
             _ => tracing::debug!("the Kafka client at {} has gone: {end}", self.peer),
         }
     }
@@ -84,7 +94,9 @@ impl Connection {
             stranger = None;
             let response = tokio::select! {
                 biased;
-                response = api::answer(&client, &request, &mut lease) => response?,
+                response = api::answer(&client, &request, &mut lease) => {
+                    response.map_err(|reason| End::refusing(&request, reason))?
+                }
                 left = has_left(&mut socket), if api::only_waits(&request) => return Err(left.into()),
             };
             drop(request);

@@ -43,6 +43,7 @@ pub(crate) enum Code {
     UnsupportedCompressionType = 76,
     GroupMaxSizeReached = 81,
     FencedInstanceId = 82,
+    GroupSubscribedToTopic = 86,
     InvalidRecord = 87,
     UnknownTopicId = 100,
 }

@@ -73,12 +73,17 @@ impl Encoder {
         })
     }
 
-    /// Ends a response, and fills in its size.
-    pub(crate) fn finish(mut self) -> Result<Self, Dismissal> {
-        self.put(Tags);
+    pub(crate) fn check_size(&self) -> Result<(), Dismissal> {
         if self.bytes.len() > RESPONSE_SIZE_MAX {
             return Err(Dismissal("the response would exceed 32 MiB"));
         }
+        Ok(())
+    }
+
+    /// Ends a response, and fills in its size.
+    pub(crate) fn finish(mut self) -> Result<Self, Dismissal> {
+        self.put(Tags);
+        self.check_size()?;
         let records: usize = self.ranges.iter().map(|(_, range)| range.size()).sum();
         let size = (self.bytes.len() - 4 + records) as i32;
         self.bytes[..4].copy_from_slice(&size.to_be_bytes());

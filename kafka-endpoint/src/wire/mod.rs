@@ -35,7 +35,6 @@ pub(crate) fn since<const VERSION: i16>(value: impl Encode) -> impl Encode {
 /// A field that messages have up to and including some version.
 pub(crate) struct Until<const VERSION: i16, T>(pub(crate) T);
 
-#[allow(dead_code)]
 pub(crate) fn until<const VERSION: i16>(value: impl Encode) -> impl Encode {
     Until::<VERSION, _>(value)
 }

@@ -1,4 +1,7 @@
-//! Rebalances, step by step.
+//! Rebalances, step by step, and what a restart leaves of a group.
+
+use std::fs;
+use std::path::PathBuf;
 
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse, SyncGroupResponse};
 
@@ -86,4 +89,109 @@ fn a_static_member_that_restarts_fences_its_former_self() {
         client.call(3, &heartbeat("g", it).with_group_instance_id(instance.clone())).error_code
     });
     assert_eq!((codes, new.members.len()), ([82, 0], 1));
+}
+
+/// A consumer's subscription to one topic whose name is one letter.
+fn subscribed(topic: u8, instance: &str) -> JoinGroupRequest {
+    let mut request = patient("", &["range"]).with_group_instance_id(Some(text(instance)));
+    request.protocols[0].metadata = vec![0, 0, 0, 0, 0, 1, 0, 1, topic].into();
+    request
+}
+
+#[test]
+fn a_static_member_resumes_for_good_unless_it_wants_other_topics() {
+    let mut server = Server::new();
+    let mut client = server.client();
+    let old = client.join_alone(&subscribed(b't', "i"));
+    let new = client.call(9, &subscribed(b't', "i"));
+    assert_eq!((new.generation_id, new.skip_assignment), (1, true));
+
+    let mut client = server.restart();
+    assert_eq!(client.call(5, &sync("g", &new)).assignment, old.member_id.as_bytes());
+    assert_eq!(client.call(4, &heartbeat("g", &old)).error_code, UNKNOWN_MEMBER);
+    let changed = client.call(9, &subscribed(b'u', "i"));
+    assert_eq!((changed.generation_id, changed.skip_assignment), (2, false));
+}
+
+#[test]
+fn a_restart_in_a_rebalance_brings_back_the_last_assignments() {
+    let mut server = Server::new();
+    let mut client = server.client();
+    let assigned = client.join_alone(&patient("", &["range"]));
+    let unassigned = client.call(9, &patient(&assigned.member_id, &["sticky"]));
+    let mut client = server.restart();
+    let codes = [&assigned, &unassigned].map(|it| client.call(4, &heartbeat("g", it)).error_code);
+    assert_eq!(codes, [0, ILLEGAL_GENERATION]);
+}
+
+#[test]
+fn a_member_that_is_not_heard_after_a_restart_leaves_its_group_empty() {
+    let mut server = Server::new();
+    server.client().join_alone(&patient("", &["range"]).with_session_timeout_ms(6000));
+    let mut client = server.restart();
+    assert_eq!(client.groups(), ["g Stable consumer"]);
+    let mut tries = 0..600;
+    while client.groups() != ["g Empty consumer"] {
+        tries.next().expect("it never emptied");
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    assert_eq!(server.restart().groups(), ["g Empty consumer"]);
+}
+
+fn group_files(server: &Server) -> Vec<PathBuf> {
+    let directory = server.root.path().join("__penstock_offsets-0/groups");
+    directory.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect()
+}
+
+#[test]
+fn the_groups_that_have_been_empty_longest_make_room_in_memory_and_on_the_disk() {
+    let mut server = Server::new();
+    let mut client = server.client();
+    let kept = client.join_alone(&patient("", &["range"]));
+    let large = |number| {
+        let request = join(&format!("{:04}", 9999 - number), "", &["range"]);
+        request.with_protocol_type(text(&"x".repeat(32_000)))
+    };
+    for number in 0..800 {
+        let request = large(number);
+        let joined = client.call(9, &request);
+        assert_eq!(client.leave(&request.group_id, &joined), 0);
+        if number == 700 {
+            client = server.restart();
+        }
+    }
+    let names = |client: &mut Client| -> Vec<String> {
+        client.groups().iter().map(|it| it.split(' ').next().unwrap().to_owned()).collect()
+    };
+    let latest = (9200..9459).map(|number| number.to_string());
+    let expected: Vec<_> = latest.chain(["g".to_owned()]).collect();
+    assert_eq!(names(&mut client), expected);
+    let mut client = server.restart();
+    assert_eq!(names(&mut client), expected);
+    assert_eq!(client.call(4, &heartbeat("g", &kept)).error_code, 0);
+    let bytes: u64 = group_files(&server).iter().map(|it| it.metadata().unwrap().len()).sum();
+    assert!(bytes < 19 << 20, "{bytes}");
+}
+
+#[test]
+fn a_damaged_log_of_groups_costs_a_rebalance_and_no_commit() {
+    let mut server = Server::new();
+    let mut client = server.client_of_t();
+    assert_eq!(client.commit(&commit("g", 7)), 0);
+    let lost = client.join_alone(&patient("", &["range"]));
+    server.endpoint.close().unwrap();
+    let segment =
+        group_files(&server).into_iter().find(|it| it.extension() == Some("log".as_ref()));
+    let mut bytes = fs::read(segment.as_ref().unwrap()).unwrap();
+    bytes[70] ^= 1;
+    fs::write(segment.unwrap(), bytes).unwrap();
+
+    let mut client = server.restart();
+    assert_eq!(client.call(4, &heartbeat("g", &lost)).error_code, UNKNOWN_MEMBER);
+    let joined = client.join_alone(&patient("", &["range"]));
+    let mut client = server.restart();
+    assert_eq!(
+        (client.call(4, &heartbeat("g", &joined)).error_code, client.committed("g")),
+        (0, 7)
+    );
 }

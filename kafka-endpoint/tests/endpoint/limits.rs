@@ -25,7 +25,7 @@ fn a_malformed_or_unknown_request_closes_its_connection() {
         with_body(3, &[0, 0, 0, 1, 127, 255]),
         with_body(3, &many),
         with_body(99, &[]),
-        framed(12, &MetadataRequest::default()),
+        framed(13, &MetadataRequest::default()),
     ] {
         let mut client = server.client();
         client.0.write_all(&bytes).unwrap();

@@ -6,6 +6,7 @@ mod commits;
 mod embedding;
 mod groups;
 mod idempotence;
+mod isolation;
 mod limits;
 mod pinned;
 mod settings;

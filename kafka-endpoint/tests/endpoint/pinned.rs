@@ -5,6 +5,7 @@
 use std::fs;
 use std::path::Path;
 
+use kafka_protocol::messages::{DeleteGroupsRequest, DescribeGroupsRequest};
 use penstock::batch::{Compression, Header, NewRecord};
 use penstock::log::{Durability, Log, LogBuilder, Position, ReadOnlyLog, ReadOptions, Start};
 use penstock::logged::{LoggedOptions, LoggedSource, Restore};
@@ -13,6 +14,7 @@ use penstock::*;
 use crate::support::*;
 
 const WORDS: PartitionId = PartitionId::new("words", 0);
+const GROUPS: &str = "__penstock_offsets-0/groups";
 const HEADERS: &[Header<'_>] = &[Header { key: b"unit", value: Some(b"kPa") }];
 const CODECS: [Compression; 5] = [
     Compression::None,
@@ -93,6 +95,40 @@ fn store_what_clients_sent(root: &Path) {
     copy(server.root.path(), root);
 }
 
+/// Release 0.1 stored no groups.
+fn store_groups(root: &Path) {
+    let server = Server::new();
+    let mut client = server.client();
+    let request = join("stable", "", &["range", "sticky"]).with_rebalance_timeout_ms(70_000);
+    client.join_alone(&request.with_group_instance_id(Some(text("instance"))));
+    for name in ["emptied", "deleted"] {
+        let joined = client.join_alone(&join(name, "", &["range"]));
+        assert_eq!(client.leave(name, &joined), 0);
+    }
+    client.call(2, &DeleteGroupsRequest::default().with_groups_names(vec![text("deleted")]));
+    server.endpoint.close().unwrap();
+    copy(&server.root.path().join(GROUPS), root);
+}
+
+fn check_groups(stored: &Path) {
+    let mut server = Server::new();
+    server.endpoint.close().unwrap();
+    copy(stored, &server.root.path().join(GROUPS));
+    let mut client = server.restart();
+    assert_eq!(client.groups(), ["emptied Empty consumer", "stable Stable consumer"]);
+    let request = DescribeGroupsRequest::default().with_groups(vec![text("stable")]);
+    let group = client.call(5, &request).groups.remove(0);
+    let member = &group.members[0];
+    assert_eq!((&*group.protocol_data, &*member.client_host), ("range", "/127.0.0.1"));
+    assert_eq!(member.group_instance_id, Some(text("instance")));
+    assert_eq!(member.member_metadata, &b"wish"[..]);
+    assert_eq!(member.member_assignment, member.member_id.as_bytes());
+    let request = commit("stable", 1).with_member_id(member.member_id.clone());
+    client.partitions("t").unwrap();
+    assert_eq!(client.commit(&request.with_generation_id_or_member_epoch(1)), 0);
+    assert_eq!(client.call(9, &join("emptied", "", &["range"])).generation_id, 3);
+}
+
 fn check(stored: &Path) {
     let mut server = Server::new();
     server.endpoint.close().unwrap();
@@ -161,6 +197,16 @@ fn items(mut gate: Gate) -> Vec<String> {
 #[test]
 fn what_each_release_stored_opens_whole() {
     check(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/0.1").as_ref());
+}
+
+/// `tests/data/groups-0` is what `store_groups` wrote when the records had version 0.
+#[test]
+fn stored_groups_open_whole() {
+    let root = Path::new(concat!(env!("CARGO_TARGET_TMPDIR"), "/groups"));
+    let _unless_there_is_none = fs::remove_dir_all(root);
+    store_groups(root);
+    check_groups(root);
+    check_groups(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/groups-0").as_ref());
 }
 
 /// It leaves the folder that the next release pins.

@@ -143,6 +143,8 @@ pub(crate) fn sync(group: &str, joined: &JoinGroupResponse) -> SyncGroupRequest 
         .with_group_id(text(group))
         .with_generation_id(joined.generation_id)
         .with_member_id(joined.member_id.clone())
+        .with_protocol_type(Some(text("consumer")))
+        .with_protocol_name(joined.protocol_name.clone())
         .with_assignments(joined.members.iter().map(assign).collect())
 }
 
@@ -226,6 +228,26 @@ impl Client {
 
     pub(crate) fn committed(&mut self, group: &str) -> i64 {
         self.call(5, &committed(group)).topics[0].partitions[0].committed_offset
+    }
+
+    /// Makes a group of one, which has its assignment.
+    pub(crate) fn join_alone(&mut self, request: &JoinGroupRequest) -> JoinGroupResponse {
+        let joined = self.call(9, request);
+        assert_eq!(self.call(5, &sync(&request.group_id, &joined)).error_code, 0);
+        joined
+    }
+
+    pub(crate) fn leave(&mut self, group: &str, joined: &JoinGroupResponse) -> i16 {
+        let request = LeaveGroupRequest::default().with_group_id(text(group));
+        self.call(2, &request.with_member_id(joined.member_id.clone())).error_code
+    }
+
+    /// Each group's name, state and protocol type.
+    pub(crate) fn groups(&mut self) -> Vec<String> {
+        let groups = self.call(4, &ListGroupsRequest::default()).groups.into_iter();
+        groups
+            .map(|it| format!("{} {} {}", *it.group_id, it.group_state, it.protocol_type))
+            .collect()
     }
 
     pub(crate) fn delete(&mut self, topic: &str) -> i16 {

@@ -24,6 +24,7 @@ fn every_advertised_version_is_served() {
 fn check(client: &mut Client, api: ApiKey, version: i16, server: &Server) {
     let name = &format!("{api:?}{version}");
     let joined = client.call(5, &join(name, "", &["range"]));
+    let all = MetadataRequest::default().with_topics(None);
     match api {
         ApiKey::Produce if version < 3 => {}
         ApiKey::Produce => {
@@ -34,7 +35,9 @@ fn check(client: &mut Client, api: ApiKey, version: i16, server: &Server) {
             );
         }
         ApiKey::Fetch => {
-            assert_eq!(values(&client.call(version, &fetch("t", 0, 0))).unwrap()[0], b"first")
+            let mut request = fetch("t", 0, 0);
+            request.topics[0].topic_id = client.call(12, &all).topics.last().unwrap().topic_id;
+            assert_eq!(values(&client.call(version, &request)).unwrap()[0], b"first")
         }
         ApiKey::ListOffsets => {
             use list_offsets_request::*;
@@ -49,8 +52,7 @@ fn check(client: &mut Client, api: ApiKey, version: i16, server: &Server) {
             );
         }
         ApiKey::Metadata => {
-            let all = MetadataRequest::default().with_topics((version == 0).then(Vec::new));
-            let response = client.call(version, &all);
+            let response = client.call(version, &all.with_topics((version == 0).then(Vec::new)));
             assert_eq!(response.brokers[0].port, i32::from(server.address.port()));
             assert_eq!(response.topics.len(), 1);
             assert_eq!(response.topics[0].partitions[0].leader_id, response.brokers[0].node_id);
@@ -62,11 +64,26 @@ fn check(client: &mut Client, api: ApiKey, version: i16, server: &Server) {
                 (0, version.into())
             );
         }
+        ApiKey::OffsetFetch if version >= 8 => {
+            let group = offset_fetch_request::OffsetFetchRequestGroup::default().with_topics(None);
+            let groups = ["none", "g"].map(|name| group.clone().with_group_id(text(name)));
+            let groups = client
+                .call(version, &OffsetFetchRequest::default().with_groups(groups.into()))
+                .groups;
+            assert_eq!(
+                (groups[0].topics.len(), groups[1].topics[0].partitions[0].committed_offset),
+                (0, 8)
+            );
+        }
         ApiKey::OffsetFetch => {
             assert_eq!(
                 client.call(version, &committed("g")).topics[0].partitions[0].committed_offset,
-                7
+                8
             );
+        }
+        ApiKey::FindCoordinator if version >= 4 => {
+            let request = FindCoordinatorRequest::default().with_coordinator_keys(vec![text("g")]);
+            assert_eq!(&*client.call(version, &request).coordinators[0].host, "127.0.0.1");
         }
         ApiKey::FindCoordinator => {
             assert_eq!(
@@ -75,7 +92,7 @@ fn check(client: &mut Client, api: ApiKey, version: i16, server: &Server) {
             );
         }
         ApiKey::JoinGroup => {
-            let again = client.call(version, &join(name, &joined.member_id, &["range"]));
+            let again = client.call(version, &join(name, &joined.member_id, &["sticky"]));
             assert_eq!((again.generation_id, &again.members[0].metadata[..]), (2, &b"wish"[..]));
         }
         ApiKey::Heartbeat => {
@@ -150,6 +167,17 @@ fn check(client: &mut Client, api: ApiKey, version: i16, server: &Server) {
                 DeleteGroupsRequest::default().with_groups_names(vec![text(name), text("none")]);
             let results = client.call(version, &request).results;
             assert_eq!((results[0].error_code, results[1].error_code), (68, 69));
+        }
+        ApiKey::OffsetDelete => {
+            use offset_delete_request::*;
+            let topic = OffsetDeleteRequestTopic::default().with_name(text("t"));
+            let topic = topic.with_partitions(vec![OffsetDeleteRequestPartition::default()]);
+            let request = OffsetDeleteRequest::default().with_group_id(text("g"));
+            let response = client.call(version, &request.with_topics(vec![topic]));
+            assert_eq!(
+                (response.topics[0].partitions[0].error_code, client.committed("g")),
+                (0, -1)
+            );
         }
         // The tests of topics and of their settings send every version of these.
         ApiKey::CreatePartitions

@@ -97,6 +97,22 @@ need_kafka() {
   export KAFKA_CLASSPATH="$cache/kafka-peer:$jars/*"
 }
 
+# Checks and builds our peer for Go's Kafka clients, and sets GO_PEER to it.
+need_go_peer() {
+  # Debian's Go is too old for these clients.
+  if ! command -v go > /dev/null; then
+    command -v micromamba > /dev/null || fail "install Go 1.25 or later, or micromamba"
+    [ -x "$cache/go/bin/go" ] || micromamba create -qy -p "$cache/go" -c conda-forge 'go-nocgo>=1.25'
+    export PATH=$cache/go/bin:$PATH
+  fi
+  local source=verification/kafka/go unformatted
+  unformatted=$(gofmt -l $source)
+  [ -z "$unformatted" ] || fail "run gofmt on $unformatted"
+  export GO_PEER=$cache/go-peer
+  CGO_ENABLED=0 go -C $source vet
+  CGO_ENABLED=0 go -C $source build -buildvcs=false -o "$GO_PEER"
+}
+
 # Installs the linters, NumPy and Kafka's Python client in $cache/python.
 need_python() {
   local packages=(ruff==0.14.10 mypy==1.19.1 confluent-kafka==2.16.2 numpy==2.3.5)

@@ -22,6 +22,10 @@ jobs:
           # The compatibility suite takes each release from git.
           fetch-depth: 0
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - uses: actions/setup-go@v5
+        with:
+          go-version-file: verification/kafka/go/go.mod
+          cache: false
       - run: .ci/run
         env:
           # Other projects' files, which are not in this repository.

@@ -1,4 +1,4 @@
-"""Three stock clients, with default settings, against the endpoint."""
+"""Stock clients, with default settings, against the endpoint."""
 
 import resource
 import subprocess
@@ -7,6 +7,7 @@ from pathlib import Path
 from broker import Broker, run_java
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from endpoint import EndpointCase
+from peers import GO_CLIENTS, assert_same_answers, run_go
 
 from harness import command, eventually, penstock
 
@@ -72,11 +73,33 @@ class Clients(EndpointCase):
         self.serve()
         broker = Broker(self.scratch, "log.retention.ms=-1")
         with broker:
-            theirs = run_java("Script", broker.port)[0].splitlines()
-        ours = run_java("Script", self.port)[0].splitlines()
-        self.assertGreater(len(ours), 1800)
-        differences = [pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1]]
-        self.assertEqual(len(differences), 0, "\n".join(map(str, differences[:40])))
+            theirs = run_java("Script", broker.port)[0]
+        assert_same_answers(run_java("Script", self.port)[0], theirs, 3200)
+
+    def test_gos_clients_produce_consume_commit_and_resume(self) -> None:
+        self.serve("--partitions", 3)
+        for number, client in enumerate(GO_CLIENTS):
+            with self.subTest(client):
+                topic, values = f"t{number}", [f"{it:03}" for it in range(200)]
+                run_go(client, self.address, "produce", topic, *values[:150])
+                read = run_go(client, self.address, "consume", topic, client, 100)
+                run_go(client, self.address, "produce", topic, *values[150:])
+                read += run_go(client, self.address, "consume", topic, client, 100)
+                self.assertEqual(sorted(read), values)
+                self.assertEqual(sorted(self.kcat("-C", "-e", "-t", topic)), values)
+        self.assertEqual(self.warnings(), "")
+
+    def test_a_refused_request_is_logged_with_its_name_and_version(self) -> None:
+        self.serve()
+        for key, version, warning in [
+            (17, 1, "SaslHandshake version 1 was refused: the request is not supported"),
+            (1, 16, "Fetch version 16 was refused: that version of the request is not supported"),
+            (3, 12, "Metadata version 12 was refused: the request is malformed"),
+            (999, 0, "request 999 version 0 was refused"),
+        ]:
+            with self.assertRaises(ConnectionResetError):
+                self.wire().call(key, version, b"")
+            eventually(lambda warning=warning: warning in self.warnings())
 
     def test_a_server_whose_disk_refused_everything_goes_on_afterwards(self) -> None:
         server = self.serve("--sync", "always")

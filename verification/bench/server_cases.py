@@ -169,10 +169,37 @@ def recovery(scale: Scale, rounds: int) -> Measured:
             yield from each(kafka())
 
 
+def compaction(scale: Scale, rounds: int) -> Measured:
+    """Each compacts a cached copy of one changelog and syncs the result, which must have the same
+    records. The broker's cleaner is called in a JVM that is kept."""
+    row = Row("Compaction", BYTES, ((KAFKA, 2),))
+    with tempfile.TemporaryDirectory() as home, kafka_bench() as ask:
+        written, copy = Path(home, "written"), Path(home, "changes-0")
+        expected = ours(scale, "changelog", written, scale.log_bytes // 2)
+        size = sum(path.stat().st_size for path in written.glob("*.log"))
+
+        def measure(name: str) -> Window:
+            shutil.copytree(written, copy)
+            os.sync()
+            is_ours = name == PENSTOCK
+            rate = (
+                ours(scale, "compact", copy)[0] if is_ours else size / float(ask("compact", copy))
+            )
+            assert ours(scale, "census", copy) == expected, f"{name} left each key's last record"
+            shutil.rmtree(copy)
+            return {(row, name): rate}
+
+        yield from warmed(lambda: measure(KAFKA), scale.warm_seconds)
+        for _ in range(rounds):
+            for name in PENSTOCK, KAFKA:
+                yield from each(measure(name))
+
+
 CASES: dict[str, Case] = {
     "log": log,
     "protocol": protocol,
     "tools": tools,
     "recovery": recovery,
+    "compaction": compaction,
     "long-polls": long_polls,
 }

@@ -20,7 +20,7 @@ import org.apache.kafka.common.serialization.ByteArraySerializer;
 
 /**
  * Writes to and reads from a broker with Kafka's own client.
- * Usage: LogPeer ADDRESS fill | churn | dump TOPIC[:committed]...
+ * Usage: LogPeer ADDRESS fill | churn | changelogs | dump TOPIC[:committed]...
  */
 public final class LogPeer {
     private static final List<String> CODECS = List.of("none", "gzip", "snappy", "lz4", "zstd");
@@ -33,6 +33,7 @@ public final class LogPeer {
         switch (arguments[1]) {
             case "fill" -> fill();
             case "churn" -> churn();
+            case "changelogs" -> changelogs();
             default -> Arrays.stream(arguments).skip(2).forEach(LogPeer::dump);
         }
     }
@@ -119,6 +120,40 @@ public final class LogPeer {
                 if (number % 10 == 0) Thread.sleep(10);
             }
         }
+    }
+
+    /** Topics in which 2,000 keys change again and again, and which the broker does not compact. */
+    private static void changelogs() throws Exception {
+        var topics = new ArrayList<>(List.of(topic("changes-transacted"), topic("results")));
+        CODECS.forEach(codec -> topics.add(topic("changes-" + codec)));
+        try (var admin = Admin.create(Map.of("bootstrap.servers", address))) {
+            admin.createTopics(topics).all().get();
+        }
+        var random = new Random(2);
+        for (String codec : CODECS) {
+            try (var producer = producer("compression.type", codec)) {
+                for (int number = 0; number < 10_000; number++) producer.send(change("changes-" + codec, random));
+            }
+        }
+        try (var one = producer("transactional.id", "one"); var two = producer("transactional.id", "two")) {
+            var both = List.of(one, two);
+            both.forEach(KafkaProducer::initTransactions);
+            for (int round = 0; round < 12; round++) {
+                both.forEach(KafkaProducer::beginTransaction);
+                for (int turn = 0; turn < 4; turn++) {
+                    for (int left = 300; left > 0; left--) both.get(turn % 2).send(change("changes-transacted", random));
+                    both.get(turn % 2).flush();
+                }
+                if (round % 3 == 1) two.abortTransaction(); else two.commitTransaction();
+                if (round % 2 == 1) one.abortTransaction(); else one.commitTransaction();
+            }
+        }
+    }
+
+    private static ProducerRecord<byte[], byte[]> change(String topic, Random random) {
+        var record = new ProducerRecord<>(topic, ("key " + random.nextInt(2000)).getBytes(UTF_8), field(random, 600));
+        if (random.nextInt(5) == 0) record.headers().add("h", field(random, 9));
+        return record;
     }
 
     private static String json(byte[] bytes) {

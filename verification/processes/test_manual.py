@@ -58,6 +58,11 @@ class Manual(Case):
     def test_collecting(self) -> None:
         self.assertEqual(self.follow("collecting.md"), b"21.5\n21.7\n")
 
+    def test_compaction(self) -> None:
+        self.assertEqual(
+            self.follow("compaction.md").splitlines()[1:], [b"hall=19.0", b"kitchen=21.7"]
+        )
+
     def test_kafka_clients(self) -> None:
         # kcat sends no empty line.
         self.assertEqual(lines(self.follow("kafka.md")), [it for it in lines(LICENCE) if it])

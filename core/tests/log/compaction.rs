@@ -268,3 +268,23 @@ fn a_truncation_or_a_deletion_that_overtakes_a_compaction_ends_it() {
         assert!(disk.files().keys().all(|name| name.kind != FileKind::Scratch));
     }
 }
+
+#[test]
+fn the_checkpoint_notes_how_far_a_log_is_compacted_and_whether_it_has_transactions() {
+    let disk = Disk::new();
+    let words_50_and_51 = || {
+        let bytes = &disk.files()[&FileName::CHECKPOINT];
+        let word = |slot: usize, at: usize| u64::from_le_bytes(bytes.as_chunks().0[64 * slot + at]);
+        let newer = usize::from(word(1, 1) > word(0, 1));
+        [word(newer, 50), word(newer, 51)]
+    };
+    let mut log = open(&disk, config(1000)).unwrap();
+    put(&mut log, "k", Some("v"), 1);
+    assert_eq!(words_50_and_51(), [0, 1]);
+    compact(&mut log, 0);
+    assert_eq!(words_50_and_51(), [1, 1]);
+    transact(&mut log, 7, "k");
+    assert_eq!(words_50_and_51(), [1, 0]);
+    log.truncate(0, &mut [0; 200]).unwrap();
+    assert_eq!(words_50_and_51(), [0, 0]);
+}

@@ -3,6 +3,7 @@
 mod barrier;
 mod batch;
 mod bulk;
+mod compaction;
 mod cores;
 mod idle;
 mod instructions;
@@ -55,6 +56,11 @@ fn main() {
             vec![log::create(Path::new(directory), number(bytes) as u64) as f64]
         }
         ["recover", directory] => log::recover(Path::new(directory)).into(),
+        ["changelog", directory, bytes] => {
+            compaction::create(Path::new(directory), number(bytes) as u64).into()
+        }
+        ["compact", directory] => vec![compaction::run(Path::new(directory))],
+        ["census", directory] => compaction::census(Path::new(directory)).into(),
         ["barrier"] => barrier::run().into(),
         ["slow-disk"] => vec![slow_disk::run(time, None)],
         ["slow-disk", millis] => {

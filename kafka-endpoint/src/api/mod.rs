@@ -91,6 +91,10 @@ pub(crate) async fn answer(
     if api != Api::Versions && !is_known {
         return Err(Dismissal("that version of the request is not supported"));
     }
+    if api == Api::Produce && version < 3 {
+        // Its handler answers with a code, so the connection has nothing to report.
+        warn!("Produce version {version} from {} was refused: it is too old", client.address);
+    }
     request.version = version;
     request.is_flexible = is_known && version >= served.flexible_since;
     request.get::<Tags>()?;

@@ -30,6 +30,9 @@ const SEGMENT_BYTES: u64 = 1 << 20;
 const SLACK: usize = 1 << 20;
 /// About what a batch of one record takes, besides its key and value.
 const BATCH_OVERHEAD: usize = 70;
+/// The records stand for members and empty groups, whose memory is limited to less than this. They
+/// can only pass it if large groups lose their members and never finish that rebalance.
+const LATEST_BYTES_MAX: usize = 128 << 20;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 struct Store {
@@ -151,7 +154,11 @@ impl Store {
     }
 
     /// After a failure the changes are still in `latest`, and the next call writes all of that.
-    fn save(&mut self, changes: Changes) -> Result<(), Box<dyn Error>> {
+    fn save(&mut self, mut changes: Changes) -> Result<(), Box<dyn Error>> {
+        if self.latest_bytes > LATEST_BYTES_MAX {
+            warn!("the stored groups exceed 128 MiB, so those that change are no longer kept");
+            changes.values_mut().for_each(|record| *record = None);
+        }
         let log = self.log.take();
         let appended = log.as_ref().map_or(Ok(()), |log| {
             changes.iter().try_for_each(|(name, record)| append(log, name, record.as_deref()))

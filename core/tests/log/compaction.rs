@@ -11,7 +11,7 @@ use crate::support::*;
 const DAY: i64 = 24 * 3600 * 1000;
 
 fn compact_with(log: &mut Log<&Disk>, config: &CompactionConfig, now: i64) -> Compacted {
-    log.compact(config, now, &mut [0; 4096], &mut [0; 3 << 14], &mut NoCodecs).unwrap()
+    log.compact(config, now, &mut [0; 4096], &mut [0; 4 << 14], &mut NoCodecs).unwrap()
 }
 
 fn compact(log: &mut Log<&Disk>, now: i64) -> Compacted {
@@ -287,4 +287,47 @@ fn the_checkpoint_notes_how_far_a_log_is_compacted_and_whether_it_has_transactio
     assert_eq!(words_50_and_51(), [1, 0]);
     log.truncate(0, &mut [0; 200]).unwrap();
     assert_eq!(words_50_and_51(), [0, 0]);
+}
+
+#[test]
+fn four_times_a_batch_is_room_for_the_longest_delete_horizon() {
+    let disk = Disk::new();
+    let mut log = open(&disk, config(1000)).unwrap();
+    let batch = build(|builder| {
+        (0..60).for_each(|_| builder.push(&NewRecord::default().timestamp(1)).unwrap());
+        builder.push(&NewRecord::default().key(b"").timestamp(1)).unwrap();
+    });
+    append(&mut log, &batch).unwrap();
+    log.roll().unwrap();
+    let buffer = &mut vec![0; 4 * batch.len()];
+    log.compact(&CompactionConfig::new(), i64::MAX, &mut [0; 4096], buffer, &mut NoCodecs).unwrap();
+    assert_eq!(left(&log), Vec::from_iter((0..61).map(|offset| (offset, 1))));
+}
+
+#[test]
+fn markers_go_in_as_many_compactions_whatever_the_size_of_the_map() {
+    let disk = Disk::new();
+    let mut log = open(&disk, config(5000)).unwrap();
+    for _ in 0..40 {
+        transact(&mut log, 7, "k");
+        end(&mut log, 7, Marker::Commit);
+    }
+    for day in 0..3 {
+        compact(&mut log, day * DAY);
+    }
+    assert_eq!(offsets_left(&log), [78, 79]);
+}
+
+#[test]
+fn a_segment_that_compaction_has_emptied_expires_with_the_next() {
+    let disk = Disk::new();
+    let mut settings = config(1);
+    settings.retention_age = Some(Duration::from_millis(100));
+    let mut log = open(&disk, settings).unwrap();
+    for (key, time) in [("a", 10), ("a", 20), ("b", 500)] {
+        put(&mut log, key, Some("v"), time);
+    }
+    compact(&mut log, 0);
+    assert_eq!(log.next_expiry(), Ok(Some(121)));
+    assert_eq!([120, 121, 601].map(|now| log.retention_limit(now).unwrap()), [0, 2, 3]);
 }

@@ -155,3 +155,22 @@ fn a_lost_sector_is_recognised_wherever_in_it_a_batch_starts() {
         assert_eq!(open(&disk, config(1 << 20)).unwrap().extent().end_offset(), 1, "{first}");
     }
 }
+
+#[test]
+fn a_position_that_is_kept_outlasts_any_number_of_crashes_but_no_cut_below_it() {
+    let disk = Disk::new();
+    let crash_after_one = |kept: Option<Position>| {
+        let mut log = open(&disk, settings()).unwrap();
+        kept.inspect(|&position| log.keep_position(position).unwrap());
+        append(&mut log, &sized(80, &[1], 1)).unwrap();
+        log.extent().end()
+    };
+    crash_after_one(None);
+    let position = crash_after_one(None);
+    for _ in 0..40 {
+        crash_after_one(Some(position));
+    }
+    let mut log = open(&disk, settings()).unwrap();
+    log.truncate(1, &mut [0; 200]).unwrap();
+    assert_eq!(log.keep_position(position), Err(LogError::Truncated { offset: 1 }));
+}

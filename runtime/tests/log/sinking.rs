@@ -31,7 +31,7 @@ fn fetch(log: &ReadOnlyLog, offset: u64) -> (usize, u64, Vec<u64>) {
 }
 
 fn without_waiting() -> CompactionOptions {
-    CompactionOptions::new().tombstone_retention(Duration::ZERO)
+    CompactionOptions::new().tombstone_retention(Duration::ZERO).producer_retention(Duration::ZERO)
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn a_fetch_stops_at_an_open_transaction_and_names_the_aborted_ones_in_it() {
     assert_eq!(fs::read(&index).unwrap(), entry.concat());
 
     // Once the marker has gone, naming the transaction would hide the producer's next one.
-    for _ in 0..3 {
+    for _ in 0..4 {
         log.compact(without_waiting()).unwrap();
     }
     assert_eq!([&*log, &files].map(|log| fetch(log, 0).2), [[], []]);
@@ -159,7 +159,7 @@ fn readers_that_compaction_overtakes_show_no_aborted_record_and_wait_for_no_mark
     add(&mut sink, "committed");
     sink.prepare(1).unwrap();
     sink.commit(1).unwrap();
-    for _ in 0..3 {
+    for _ in 0..4 {
         log.compact(without_waiting()).unwrap();
     }
     for reader in &mut paused {
@@ -182,4 +182,105 @@ fn a_log_without_a_checkpoint_is_scanned_once_for_transactions() {
     assert_eq!(log.known_stable_offset(), Some(4));
     drop(log);
     assert_eq!(ReadOnlyLog::open(&directory).unwrap().known_stable_offset(), Some(4));
+}
+
+/// Leaves a log whose first record, `aborted`, has been taken back, and returns its sink.
+fn with_an_abort(log: &Log) -> Sink {
+    let mut sink = log.sink(None).unwrap();
+    add(&mut sink, "aborted");
+    sink.prepare(1).unwrap();
+    drop(sink);
+    log.sink(None).unwrap()
+}
+
+fn indexed_aborts(log: &ReadOnlyLog) -> u64 {
+    let files = fs::read_dir(log.path()).unwrap().map(|entry| entry.unwrap().path());
+    let indexes = files.filter(|path| path.extension().is_some_and(|it| it == "txnindex"));
+    indexes.map(|path| path.metadata().unwrap().len() / 34).sum()
+}
+
+#[test]
+fn a_producer_that_has_aborted_commits_nothing_later() {
+    let directory = tempdir().unwrap();
+    let log = lazy().open(&directory).unwrap();
+    let mut sink = with_an_abort(&log);
+    for checkpoint in 1..=2 {
+        // This is too large to wait in the sink for another record.
+        add(&mut sink, &"aborted too".repeat(10_000));
+        add(&mut sink, "and this");
+        sink.abort().unwrap();
+        add(&mut sink, "committed");
+        sink.prepare(checkpoint).unwrap();
+        sink.commit(checkpoint).unwrap();
+    }
+    assert_eq!((shown(&log).len(), indexed_aborts(&log)), (2, 3));
+
+    let mut aborted = Vec::new();
+    let mut plan = log.plan(&FetchRequest::new(Start::First)).unwrap();
+    let markers = log.keep_stable(&mut plan).unwrap().aborted;
+    let scanned = log.scan(0, |_, header| {
+        let id = header.producer().unwrap().id;
+        assert!(!aborted.contains(&id));
+        let is_aborted = |&(it, first)| it == id && first < header.base_offset();
+        aborted.extend((header.is_control() && markers.iter().any(is_aborted)).then_some(id));
+        true
+    });
+    assert_eq!((scanned.unwrap(), aborted.len()), ((), 3));
+}
+
+#[test]
+fn damage_that_may_hide_a_transaction_keeps_a_sink_from_opening() {
+    let directory = tempdir().unwrap();
+    let log = lazy().index_interval(0).open(&directory).unwrap();
+    fill(&log, 0..2, 10);
+    let mut sink = log.sink(None).unwrap();
+    add(&mut sink, "open");
+    sink.prepare(1).unwrap();
+    drop((sink, log));
+    let segment = directory.path().join(FileKind::Log.of(0).to_string());
+    let mut bytes = fs::read(&segment).unwrap();
+    bytes[16] = 9;
+    fs::write(&segment, bytes).unwrap();
+
+    let log = lazy().open(&directory).unwrap();
+    assert!(matches!(log.sink(None).unwrap_err().log_error(), Some(LogError::Damaged(_))));
+    let mut plan = log.plan(&FetchRequest::new(Start::Offset(2))).unwrap();
+    assert!(log.keep_stable(&mut plan).is_err());
+}
+
+#[test]
+fn an_open_transaction_that_retention_has_deleted_holds_nobody_up() {
+    let directory = tempdir().unwrap();
+    let log = lazy().open(&directory).unwrap();
+    let files = ReadOnlyLog::open(&directory).unwrap();
+    let mut sink = log.sink(None).unwrap();
+    add(&mut sink, "deleted");
+    sink.prepare(1).unwrap();
+    fill(&log, 1..3, 10);
+    assert_eq!(files.stable_offset().unwrap(), 0);
+    log.delete_before(1).unwrap();
+    assert_eq!([&files, &*log].map(|log| log.stable_offset().unwrap()), [3, 3]);
+}
+
+#[test]
+fn a_brokers_entries_outlast_hiding_and_are_mended_after_a_compaction_that_was_cut_short() {
+    let directory = tempdir().unwrap();
+    let log = lazy().open(&directory).unwrap();
+    drop(with_an_abort(&log));
+    fill(&log, 2..4, 10);
+    log.delete_before(3).unwrap();
+    drop(with_an_abort(&log));
+    assert_eq!(indexed_aborts(&log), 2);
+    log.close().unwrap();
+
+    let mark = directory.path().join("penstock.compacting");
+    for repairs in [true, false] {
+        fs::remove_file(directory.path().join(format!("{:020}.txnindex", 0))).unwrap();
+        fs::write(&mark, "").unwrap();
+        match repairs {
+            true => drop(lazy().repair(&directory).unwrap()),
+            false => drop(lazy().open(&directory).unwrap()),
+        }
+        assert_eq!((indexed_aborts(&log), mark.exists()), (1, false));
+    }
 }

@@ -54,9 +54,12 @@ pub(super) fn run(args: Args) -> Result<()> {
     let after = size_of_log(&log)?;
     let end = log.extent()?.end_offset();
     if compacted.end_offset < end {
-        let why = match log.stable_offset()? == compacted.end_offset {
-            true => "a transaction is open there",
-            false => "they are younger than --min-lag",
+        let why = if log.stable_offset()? == compacted.end_offset {
+            "a transaction is open there"
+        } else if args.min_lag.is_zero() {
+            "more transactions were open at once than --memory has room for"
+        } else {
+            "they are younger than --min-lag"
         };
         note(&format!("the records from offset {} on stay: {why}", compacted.end_offset));
     }

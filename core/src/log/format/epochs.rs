@@ -66,6 +66,18 @@ impl Epochs {
         }
     }
 
+    /// Merges the cuts that follow `epoch` until they take only half of the places, so that the next
+    /// ones do not push out the cut which tells how far that epoch holds.
+    pub(in crate::log) fn make_room_after(&mut self, epoch: u32) {
+        let kept = Self::CUTS / 2;
+        let later = self.cuts.iter().take_while(|cut| cut.epoch > epoch).count();
+        if later > kept {
+            self.cuts[kept - 1].offset = self.cuts[later - 1].offset;
+            self.cuts.copy_within(later.., kept);
+            self.cuts[Self::CUTS - (later - kept)..].fill(Cut::default());
+        }
+    }
+
     pub(in crate::log) fn check(&self, position: Position) -> Result<(), LogError> {
         if position.log != 0 && (position.log != self.log || position.epoch > self.cuts[0].epoch) {
             return Err(LogError::OtherLog);

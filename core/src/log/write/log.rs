@@ -8,7 +8,7 @@ use super::config::LogConfig;
 use crate::batch::{Batch, BatchHeader, Codecs, NO_TIMESTAMP};
 use crate::linking;
 use crate::log::error::LogError;
-use crate::log::format::{Checkpoint, Indexed, NewEntries, Segment};
+use crate::log::format::{Checkpoint, Indexed, NewEntries, Position, Segment};
 use crate::log::read::{Extent, View};
 use crate::log::storage::{FileKind, Storage, StorageError, file_size, sealed_segments};
 use crate::text::IS_COMPACT;
@@ -154,6 +154,21 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
     #[doc(hidden)]
     pub fn reused_offsets(&self) -> Range<u64> {
         self.active.next_offset..self.checkpoint.furthest_offset.max(self.active.next_offset)
+    }
+
+    /// Checks a position, and makes sure that the log's next few crashes do not make it forget that the
+    /// position holds. Those of the epochs after it may then be refused sooner.
+    #[doc(hidden)]
+    pub fn keep_position(&mut self, position: Position) -> Result<(), LogError> {
+        self.extent.check(position)?;
+        self.or_stop(|log| {
+            log.checkpoint.epochs.make_room_after(position.epoch);
+            if log.extent.epochs != log.checkpoint.epochs {
+                log.extent.epochs = log.checkpoint.epochs;
+                log.checkpoint.save_and_mark(&*log.storage)?;
+            }
+            Ok(())
+        })
     }
 
     /// Saves whether the log is known to have no transactional batch, which spares its readers a scan.

@@ -24,17 +24,20 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
         if surplus.is_none() && self.config.retention_age.is_none() {
             return Ok(0);
         }
-        for (deleted, base) in segments_from(storage, 0).enumerate() {
+        // With nothing to delete the start must stay, or it would hide segments that vanished.
+        let mut limit = self.extent.start_offset.min(storage.segment_at_or_after(0).unwrap_or(0));
+        for base in segments_from(storage, 0) {
             if let Some(bytes) = surplus {
                 surplus =
                     bytes.checked_sub(open_existing(storage, FileKind::Log.of(base))?.size()?);
             }
-            if surplus.is_none() && !self.has_expired(base, now)? {
-                // With nothing to delete the start must stay, or it would hide segments that vanished.
-                return Ok(if deleted == 0 { base.min(self.extent.start_offset) } else { base });
+            if surplus.is_some() || self.has_expired(base, now)? {
+                limit = self.view().end_of(base);
+            } else if !self.has_only_placeholders(base) {
+                break;
             }
         }
-        Ok(self.active.next_offset)
+        Ok(limit)
     }
 
     /// When the oldest segment will expire if nothing is added to it. `None` if the log is empty, or
@@ -42,7 +45,7 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
     #[doc(hidden)]
     pub fn next_expiry(&self) -> Result<Option<i64>, LogError> {
         let view = self.view();
-        let oldest = view.segments().next().filter(|_| self.bytes() > 0);
+        let oldest = view.segments().find(|&base| !self.has_only_placeholders(base));
         let Some((base, age)) = oldest.zip(self.config.retention_age) else { return Ok(None) };
         let latest = self.or_file_time(view.max_timestamp(base)?, base);
         Ok(Some(latest.saturating_add(millis(age)).saturating_add(1)))
@@ -92,6 +95,16 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
             NO_TIMESTAMP => self.storage.modified(FileKind::Log.of(base)).unwrap_or(timestamp),
             _ => timestamp,
         }
+    }
+
+    /// A segment in which compaction has left no time has no age either, so it goes with the next one.
+    fn has_only_placeholders(&self, base: u64) -> bool {
+        let mut has_only_those = true;
+        let scanned = self.view().scan(base, |_, header| {
+            has_only_those = header.count() == 0 && header.max_timestamp() == NO_TIMESTAMP;
+            has_only_those
+        });
+        has_only_those && scanned.is_ok()
     }
 
     fn has_expired(&self, base: u64, now: i64) -> Result<bool, LogError> {

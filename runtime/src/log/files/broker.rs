@@ -68,25 +68,27 @@ pub(super) fn forget(directory: &Path, listing: &mut Listing, end: u64) -> io::R
     file.sync_data()
 }
 
-/// Makes each segment's index list the transactions whose abort markers it holds. Returns whether any
-/// file has changed.
-pub(super) fn write_transaction_indexes(
-    directory: &Path,
-    listing: &Listing,
-    mut aborted: &[Aborted],
-) -> io::Result<bool> {
-    let mut has_changed = false;
-    for &segment in listing.segments.iter().rev() {
-        let own;
-        (aborted, own) = aborted.split_at(aborted.partition_point(|it| it.marker_offset < segment));
-        let wanted: Vec<u8> = own.iter().flat_map(index_entry).collect();
-        let path = path_of(directory, segment, "txnindex");
-        if unless_missing(fs::read(&path))?.unwrap_or_default() != wanted {
-            write_whole(&path, &wanted)?;
-            has_changed = true;
+pub(super) fn transaction_index(directory: &Path, segment: u64) -> io::Result<Vec<Aborted>> {
+    let bytes = unless_missing(fs::read(path_of(directory, segment, "txnindex")))?;
+    let read = |entry: &[u8; ABORTED_TRANSACTION_SIZE]| {
+        let field = |at: usize| u64::from_be_bytes(entry[2..].as_chunks().0[at]);
+        Aborted {
+            producer: field(0).cast_signed(),
+            first_offset: field(1),
+            marker_offset: field(2),
+            stable_offset: field(3),
         }
-    }
-    Ok(has_changed)
+    };
+    Ok(bytes.unwrap_or_default().as_chunks().0.iter().map(read).collect())
+}
+
+pub(super) fn write_transaction_index(
+    directory: &Path,
+    segment: u64,
+    aborted: &[Aborted],
+) -> io::Result<()> {
+    let bytes: Vec<u8> = aborted.iter().flat_map(index_entry).collect();
+    write_whole(&path_of(directory, segment, "txnindex"), &bytes)
 }
 
 fn index_entry(aborted: &Aborted) -> impl Iterator<Item = u8> {

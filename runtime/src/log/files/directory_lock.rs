@@ -2,10 +2,10 @@
 //!
 //! A log's lock is a `flock` on its directory, which lasts while a descriptor is open. On Linux a
 //! mapping keeps a lock as well as a descriptor does, but a directory cannot be mapped. So beyond a
-//! budget, a writer moves its lock to the empty file `.lock` in the directory, and maps that.
+//! budget, a `Log` moves its lock to the empty file `.lock` in the directory, and maps that.
 //!
-//! Whoever gets a directory's lock looks for that file next. Version 0.1 opens no directory to write
-//! that has a file of that name, so it is kept out too.
+//! Whoever gets a directory's lock looks for that file next. Version 0.1 does not, but it opens no
+//! log to append that has a file of that name.
 
 use std::fs::{self, File, Metadata, TryLockError};
 use std::io;
@@ -53,17 +53,23 @@ impl DirectoryLock {
     pub(super) fn new(directory: File, path: &Path) -> Result<Self, TryLockError> {
         let id = directory.metadata().map(id_of).map_err(TryLockError::Error)?;
         DESCRIPTORS.fetch_add(1, Ordering::Relaxed);
-        let mut this = Self { id, hold: Hold::Descriptor(directory) };
-        let path = path.canonicalize().map_err(TryLockError::Error)?;
+        let this = Self { id, hold: Hold::Descriptor(directory) };
         remove_abandoned(&path.join(LOCK_FILE))?;
+        Ok(this)
+    }
+
+    /// Moves the lock to the file, if the descriptors are over their budget.
+    pub(super) fn spare_descriptor(&mut self, path: &Path) {
         let must_move = DESCRIPTORS.load(Ordering::Relaxed) > *DESCRIPTORS_MAX
             && MAPPINGS.load(Ordering::Relaxed) < MAPPINGS_MAX;
         // If the file cannot be made, as on a full disk, the descriptor will do.
-        if must_move && let Ok(anchor) = lock_and_map(&path.join(LOCK_FILE)) {
+        if must_move
+            && let Ok(directory) = path.canonicalize()
+            && let Ok(anchor) = lock_and_map(&directory.join(LOCK_FILE))
+        {
             MAPPINGS.fetch_add(1, Ordering::Relaxed);
-            this = Self { id, hold: Hold::Mapping { directory: path, _anchor: anchor } };
+            *self = Self { id: self.id, hold: Hold::Mapping { directory, _anchor: anchor } };
         }
-        Ok(this)
     }
 
     /// Whether `path` still names the directory that was locked.

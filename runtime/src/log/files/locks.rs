@@ -79,6 +79,12 @@ impl WriterLock {
         Ok(lock)
     }
 
+    /// Gives the descriptor up if too many locks hold one. The directory must stay at `path`.
+    pub(in crate::log) fn spare_descriptor(mut self, path: &Path) -> Self {
+        self.directory.spare_descriptor(path);
+        self
+    }
+
     /// Whether `path` still names the directory that was locked.
     pub(crate) fn is_at(&self, path: &Path) -> bool {
         self.directory.is_at(path)

@@ -119,16 +119,18 @@ impl Directory {
         self.replacements.load(Ordering::SeqCst)
     }
 
-    /// Gives each segment the `.txnindex` that a broker expects of it.
-    pub(super) fn write_transaction_indexes(
+    /// What the segment's `.txnindex` lists.
+    pub(super) fn transaction_index(&self, segment: u64) -> Result<Vec<Aborted>, StorageError> {
+        broker::transaction_index(&self.path, segment).map_err(explain("a transaction index"))
+    }
+
+    pub(super) fn write_transaction_index(
         &self,
+        segment: u64,
         aborted: &[Aborted],
     ) -> Result<(), StorageError> {
-        let written = broker::write_transaction_indexes(&self.path, &self.listing(), aborted);
-        match written.map_err(explain("a transaction index"))? {
-            true => self.sync_directory(),
-            false => Ok(()),
-        }
+        let written = broker::write_transaction_index(&self.path, segment, aborted);
+        written.map_err(explain("a transaction index")).and_then(|()| self.sync_directory())
     }
 
     /// Makes a broker that is given this log look for open transactions in it.

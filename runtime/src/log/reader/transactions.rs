@@ -8,7 +8,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::mem;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use penstock_core::batch::{BatchHeader, Marker};
 
@@ -59,21 +59,27 @@ impl Transactions {
         });
         loop {
             if let Some(&(_, marker)) = self.markers.get(&producer.id).and_then(VecDeque::front) {
-                if mem::take(&mut self.reader_is_stale) {
-                    self.refetched_after = self.lookahead.as_ref().map_or(0, Batches::answers);
-                    return Poll::Ready(Ok(Outcome::Refetch));
-                }
-                return Poll::Ready(Ok(Outcome::Ends(marker)));
+                return Poll::Ready(Ok(self.refetch_if_stale().unwrap_or(Outcome::Ends(marker))));
             }
             let lookahead = self.lookahead.get_or_insert_with(|| {
                 self.refetched_after = 0;
                 reader.fork(header.next_offset())
             });
             let expected = lookahead.next_position().map_or(0, |at| at.offset);
-            let Some(found) = ready!(lookahead.poll_next(cx))? else {
-                self.lookahead = None;
-                self.markers.clear();
-                return Poll::Ready(Ok(Outcome::Open));
+            let found = match lookahead.poll_next(cx)? {
+                Poll::Ready(Some(found)) => found,
+                Poll::Ready(None) => {
+                    let outcome = self.refetch_if_stale();
+                    if outcome.is_none() {
+                        self.lookahead = None;
+                        self.markers.clear();
+                    }
+                    return Poll::Ready(Ok(outcome.unwrap_or(Outcome::Open)));
+                }
+                // The marker that is awaited may have gone already, and the batch with it.
+                Poll::Pending => {
+                    return self.refetch_if_stale().map_or(Poll::Pending, |it| Poll::Ready(Ok(it)));
+                }
             };
             let is_compacted = found.count() == 0 || found.base_offset() > expected;
             self.reader_is_stale |= is_compacted && lookahead.answers() > self.refetched_after;
@@ -84,5 +90,13 @@ impl Transactions {
                     .push_back((found.base_offset(), marker));
             }
         }
+    }
+
+    fn refetch_if_stale(&mut self) -> Option<Outcome> {
+        if !mem::take(&mut self.reader_is_stale) {
+            return None;
+        }
+        self.refetched_after = self.lookahead.as_ref().map_or(0, Batches::answers);
+        Some(Outcome::Refetch)
     }
 }

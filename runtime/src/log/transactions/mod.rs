@@ -62,7 +62,8 @@ impl ReadOnlyLog {
         if extent.has_no_transactions() {
             return Some(extent.end_offset());
         }
-        let tracker = self.tracker().try_lock().ok()?;
+        let mut tracker = self.tracker().try_lock().ok()?;
+        tracker.forget_before(extent.start_offset());
         has_reached(&tracker, extent.end()).then(|| stable_within(&tracker, &extent))
     }
 
@@ -96,11 +97,14 @@ impl ReadOnlyLog {
     /// Whether a scan has shown that the log has no transaction, up to `end`.
     pub(super) fn is_found_plain(&self, end: Position) -> bool {
         let tracker = self.tracker().try_lock();
-        tracker.is_ok_and(|tracker| tracker.position == end && !tracker.may_have_any)
+        tracker.is_ok_and(|tracker| {
+            tracker.position == end && !tracker.has_seen_any && tracker.unread.is_empty()
+        })
     }
 
-    pub(super) fn all_aborted(&self) -> Result<Vec<Aborted>, LogError> {
-        let aborted = self.caught_up()?.aborted.clone();
+    /// The aborted transactions whose markers are at `offset` or later.
+    pub(super) fn aborted_from(&self, offset: u64) -> Result<Vec<Aborted>, LogError> {
+        let aborted = self.wholly_read()?.aborted_among(offset..u64::MAX);
         self.with_markers_left(aborted)
     }
 
@@ -108,7 +112,7 @@ impl ReadOnlyLog {
         if self.shown().has_no_transactions() {
             return Ok(SinkHistory { open: Vec::new(), aborted: Vec::new(), last_committed: None });
         }
-        let tracker = self.caught_up()?;
+        let tracker = self.wholly_read()?;
         let aborted = tracker.aborted.iter().filter(|it| SINK_PRODUCERS.contains(&it.producer));
         Ok(SinkHistory {
             open: tracker.open().filter(|(_, id)| SINK_PRODUCERS.contains(id)).collect(),
@@ -120,6 +124,11 @@ impl ReadOnlyLog {
     fn cut_to_stable(&self, plan: &mut FetchPlan) -> Result<Stable, LogError> {
         let info = plan.info;
         let tracker = self.caught_up()?;
+        if let Some((_, damage)) =
+            tracker.unread.iter().find(|it| it.0.contains(&info.position.offset))
+        {
+            return Err(LogError::Damaged(*damage));
+        }
         let offset = tracker.stable_offset().min(info.end_offset).max(info.start_offset);
         let is_same_epoch = tracker.position.epoch == info.position.epoch;
         let last_abort = tracker.aborted.last().map(|it| it.marker_offset);
@@ -173,6 +182,15 @@ impl ReadOnlyLog {
         block_on(|cx| self.poll_plan(cx, &request))
     }
 
+    /// As [`caught_up`](Self::caught_up), for work that must know of every transaction.
+    fn wholly_read(&self) -> Result<MutexGuard<'_, Tracker>, LogError> {
+        let tracker = self.caught_up()?;
+        match tracker.unread.first() {
+            Some((_, damage)) => Err(LogError::Damaged(*damage)),
+            None => Ok(tracker),
+        }
+    }
+
     /// The tracker, once it has seen at least what readers have been shown.
     fn caught_up(&self) -> Result<MutexGuard<'_, Tracker>, LogError> {
         let mut tracker = lock(self.tracker());
@@ -207,9 +225,9 @@ impl ReadOnlyLog {
                 Ok(_) | Err(LogError::OutOfRange { .. }) => return Ok(false),
                 // Readers are told of damage when they come to it. What lies beyond can still be
                 // served, unless the damage may hide how a transaction ends.
-                Err(LogError::Damaged(_)) if tracker.open().next().is_none() => {
+                Err(LogError::Damaged(damage)) if tracker.open().next().is_none() => {
                     tracker.position.offset = self.next_segment(from).min(extent.end_offset());
-                    tracker.may_have_any = true;
+                    tracker.unread.push((from..tracker.position.offset, damage));
                     continue;
                 }
                 Err(error) => return Err(error),

@@ -5,25 +5,27 @@ use std::ops::Range;
 
 use penstock_core::batch::{BatchHeader, Marker};
 
-use crate::log::Position;
+use crate::log::{Damage, Position};
 
 /// The ids that a sink writes under. A broker counts its own up from 0, and never gets this far.
-pub(crate) const SINK_PRODUCERS: Range<i64> = 0x5053 << 48..(0x5053 << 48) + 1024;
+pub(crate) const SINK_PRODUCERS: Range<i64> = 0x5053 << 48..0x5054 << 48;
 
 #[derive(Default)]
 pub(crate) struct Tracker {
     /// Every batch before this position has been added.
     pub(super) position: Position,
-    /// The first offset of each producer's open transaction.
-    open: BTreeMap<i64, u64>,
+    /// The offsets of each producer's open transaction, from its first batch to its latest.
+    open: BTreeMap<i64, Range<u64>>,
     /// The same transactions, as their first offsets and producers.
     by_offset: BTreeMap<u64, i64>,
     /// In the order of their markers.
     pub(super) aborted: Vec<Aborted>,
     /// The first offset of the latest transaction that a sink has committed.
     pub(super) last_sink_commit: Option<u64>,
-    /// Whether any batch was transactional, or could not be read.
-    pub(super) may_have_any: bool,
+    /// Whether any batch was transactional.
+    pub(super) has_seen_any: bool,
+    /// The offsets whose headers could not be read, each with the reason.
+    pub(super) unread: Vec<(Range<u64>, Damage)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,12 +54,13 @@ impl Tracker {
         let Some(producer) = header.producer().filter(|_| header.is_transactional()) else {
             return;
         };
-        self.may_have_any = true;
+        self.has_seen_any = true;
         if !header.is_control() {
-            let first_offset = *self.open.entry(producer.id).or_insert(offsets.start);
-            self.by_offset.insert(first_offset, producer.id);
+            let transaction = self.open.entry(producer.id).or_insert(offsets.clone());
+            transaction.end = offsets.end;
+            self.by_offset.insert(transaction.start, producer.id);
         } else if let Some(marker) = marker
-            && let Some(first_offset) = self.open.remove(&producer.id)
+            && let Some(Range { start: first_offset, .. }) = self.open.remove(&producer.id)
         {
             self.by_offset.remove(&first_offset);
             match marker {
@@ -105,9 +108,16 @@ impl Tracker {
         self.aborted.retain(|other| other != aborted);
     }
 
-    /// Forgets the aborted transactions that retention has deleted.
+    /// Forgets what retention has deleted. No marker may ever come for an open transaction of which
+    /// nothing is left, since its writer would not find it after a restart.
     pub(super) fn forget_before(&mut self, start_offset: u64) {
         let deleted = self.aborted.partition_point(|it| it.marker_offset < start_offset);
         self.aborted.drain(..deleted);
+        self.unread.retain(|(offsets, _)| offsets.end > start_offset);
+        let is_gone = |_: &u64, producer: &mut i64| self.open[producer].end <= start_offset;
+        let gone: Vec<_> = self.by_offset.extract_if(..start_offset, is_gone).collect();
+        for (_, producer) in gone {
+            self.open.remove(&producer);
+        }
     }
 }

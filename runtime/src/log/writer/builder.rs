@@ -9,7 +9,7 @@ use std::time::Duration;
 use penstock_core::batch::{BatchError, Compression};
 use penstock_core::log::{self, LogConfig};
 
-use super::{CompactionOptions, CoreLog, Log, SCAN_BYTES};
+use super::{CompactionOptions, CoreLog, Log, SCAN_BYTES, transaction_indexes};
 use crate::log::collector::is_copy;
 use crate::log::files::{Directory, WriterLock};
 use crate::log::{Error, LogError, Loss, StandardCodecs};
@@ -144,7 +144,9 @@ impl LogBuilder {
     ///
     /// After a crash this cuts a torn tail and rebuilds indexes. Other damage is an error.
     pub fn open(self, directory: impl AsRef<Path>) -> Result<Log, Error> {
-        self.open_with(directory.as_ref(), WriterLock::create)
+        self.open_with(directory.as_ref(), |path| {
+            Ok(WriterLock::create(path)?.spare_descriptor(path))
+        })
     }
 
     /// Opens an existing log for a moment's work, such as deleting what has been acknowledged.
@@ -210,7 +212,7 @@ impl LogBuilder {
     /// The bytes that are dropped go to a `.damaged` file beside their segment.
     pub fn repair(self, directory: impl AsRef<Path>) -> Result<Vec<Loss>, Error> {
         let path = directory.as_ref();
-        let _lock = WriterLock::acquire(path)?;
+        let lock = WriterLock::acquire(path)?;
         let directory = Directory::open(path, true).map_err(Error::io(path))?;
         let config = identified(self.config);
         let mut buffer = crate::log::batch_buffer();
@@ -219,7 +221,14 @@ impl LogBuilder {
         let repaired = log::repair(&directory, config, &mut buffer, &mut codecs, &mut |loss| {
             losses.push(loss)
         });
-        repaired.map(|()| losses).map_err(|error| Error::of(path.display(), error))
+        repaired.map_err(|error| Error::of(path.display(), error))?;
+        if transaction_indexes::are_outdated(path) {
+            // With these settings nothing is deleted or compacted.
+            let settings = Self::new(Durability::OperatingSystem);
+            let (directory, log) = settings.open_core(path)?;
+            Log::start(settings, log, directory, lock).map_err(Error::io(path))?.close()?;
+        }
+        Ok(losses)
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use penstock_core::batch::BATCH_SIZE_MAX;
 use penstock_core::log::{Compacted, CompactionConfig};
 
-use super::{Log, Shared, now};
+use super::{CoreLog, Log, Shared, now};
 use crate::io::lock;
 use crate::log::{Error, LogError, StandardCodecs, StorageError};
 use crate::memory::Pages;
@@ -35,6 +35,13 @@ impl CompactionOptions {
     /// default. (`delete.retention.ms`)
     pub const fn tombstone_retention(mut self, time: Duration) -> Self {
         self.config.tombstone_retention = time;
+        self
+    }
+
+    /// How long the header of a producer's last batch stays once its records have gone. It tells a server
+    /// which sequence number comes next. A day by default. (`producer.id.expiration.ms`)
+    pub const fn producer_retention(mut self, time: Duration) -> Self {
+        self.config.producer_retention = time;
         self
     }
 
@@ -132,18 +139,19 @@ impl Shared {
         let no_memory = |error| StorageError::new(format_args!("no memory to compact in: {error}"));
         let mut map = Pages::new(options.map_bytes).map_err(no_memory)?;
         // Only the pages that are used cost memory.
-        let mut buffer = vec![0; 3 * BATCH_SIZE_MAX];
+        let mut buffer = vec![0; 4 * BATCH_SIZE_MAX];
         let bounds = || {
             let extent = self.read_only.shown();
             (extent.start_offset(), extent.end().epoch)
         };
+        self.suspect_transaction_indexes()?;
         let mut restarts = 0..RESTARTS_MAX;
         loop {
             let before = bounds();
             let outcome = self.compact_once(&options.config, map.as_mut(), &mut buffer);
             if outcome.is_ok() || bounds() == before || restarts.next().is_none() {
-                let noted = self.note_aborted_for_broker();
-                return outcome.and_then(|compacted| noted.map(|()| compacted));
+                let mended = self.mend_transaction_indexes();
+                return outcome.and_then(|compacted| mended.map(|()| compacted));
             }
         }
     }
@@ -160,24 +168,21 @@ impl Shared {
         loop {
             let staging = lock(&self.compacting.staging);
             if self.is_closing() {
-                return Err(LogError::Stopped(StorageError::new("it was closed")));
+                return Err(closed());
             }
             let cleaned = compaction.run(&*self.directory, &mut codecs, &|| self.is_closing())?;
             drop(staging);
             let Some(cleaned) = cleaned else { return Ok(compaction.outcome()) };
-            self.update(lock(&self.syncing), |log| log.install(&cleaned))?;
+            // Closing brings the transaction indexes up to date, after which no segment may change.
+            let install = |log: &mut CoreLog| match self.is_closing() {
+                true => Err(closed()),
+                false => log.install(&cleaned),
+            };
+            self.update(lock(&self.syncing), install)?;
         }
     }
+}
 
-    /// A broker hides an aborted transaction only if the segment with its marker has an entry for it.
-    pub(super) fn note_aborted_for_broker(&self) -> Result<(), LogError> {
-        let _staging = lock(&self.compacting.staging);
-        if self.is_closing() || self.read_only.shown().has_no_transactions() {
-            return Ok(());
-        }
-        let aborted = self.read_only.all_aborted()?;
-        // No segment may be removed or rolled while its entries are written.
-        let _writer = lock(&self.writer);
-        Ok(self.directory.write_transaction_indexes(&aborted)?)
-    }
+fn closed() -> LogError {
+    LogError::Stopped(StorageError::new("it was closed"))
 }

@@ -6,6 +6,7 @@ mod encoder;
 mod maintenance;
 mod producer;
 mod sink;
+mod transaction_indexes;
 
 use std::future::poll_fn;
 use std::ops::{Deref, Range};
@@ -55,6 +56,8 @@ struct Shared {
     maintenance: Maintenance,
     compacting: Compacting,
     has_sink: AtomicBool,
+    /// This is held while `.txnindex` files are brought up to date, and is taken before `writer`.
+    indexing: Mutex<()>,
 }
 
 struct Writer {
@@ -94,7 +97,10 @@ impl Log {
             maintenance: Maintenance::default(),
             compacting: Compacting::default(),
             has_sink: AtomicBool::new(false),
+            indexing: Mutex::new(()),
         }))));
+        // Damage that keeps this from working is for readers to report. Closing tries again.
+        let _ = log.shared().mend_transaction_indexes();
         log.shared().start_maintenance()?;
         Ok(log)
     }
@@ -346,6 +352,8 @@ impl Shared {
         if lock(&self.writer).lock.is_none() {
             return Ok(());
         }
+        // A segment that is being installed holds the writer's lock, which the look above waited for.
+        let indexed = self.mend_transaction_indexes();
         let retained = self.apply_retention();
         let closed = self.update(lock(&self.syncing), |log| {
             if !log.extent().has_no_transactions()
@@ -356,7 +364,7 @@ impl Shared {
             log.close()
         });
         lock(&self.writer).lock = None;
-        closed.and(retained)
+        closed.and(retained).and(indexed)
     }
 }
 

@@ -1,7 +1,6 @@
 //! Writing a stream processor's results in transactions that follow its checkpoints.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::{fmt, fs};
@@ -14,6 +13,7 @@ use crate::log::transactions::SINK_PRODUCERS;
 use crate::log::{Error, LogError, Position};
 
 const BATCH_BYTES: usize = 64 << 10;
+const TRANSACTIONS_MAX: usize = 1024;
 
 /// An empty file in each log that has had a sink.
 const SINK_MARK: &str = "penstock.sink";
@@ -54,10 +54,12 @@ pub struct Sink {
     current: Option<ProducerStamp>,
     /// The transactions that wait for their checkpoints, oldest first.
     prepared: VecDeque<Prepared>,
-    /// The producers whose transactions have ended. A marker ends all that its producer has open, so
-    /// each transaction needs one of its own.
+    /// The producers whose transactions have been committed. A marker ends all that its producer has
+    /// open, so each transaction needs one of its own. One that has aborted is never used again: to a
+    /// reader that has missed that marker, its next commit would show the aborted records.
     free: Vec<ProducerStamp>,
-    unused: Range<i64>,
+    /// The producer of a transaction that has been given up, while its marker could not be written.
+    aborting: Option<i64>,
     last_checkpoint: Option<u64>,
 }
 
@@ -82,7 +84,7 @@ impl Log {
             current: None,
             prepared: VecDeque::new(),
             free: Vec::new(),
-            unused: SINK_PRODUCERS,
+            aborting: None,
             last_checkpoint: None,
         };
         sink.recover(restored)?;
@@ -135,10 +137,17 @@ impl Sink {
     /// Takes back the records that have been appended since the last [`prepare`](Self::prepare).
     pub fn abort(&mut self) -> Result<(), Error> {
         self.encoder.clear();
-        let Some(producer) = self.current else { return Ok(()) };
-        self.end(producer.id, Marker::Abort)?;
-        self.free.extend(self.current.take());
-        self.make_aborts_known()
+        if let Some(producer) = self.current.take() {
+            self.aborting = Some(producer.id);
+        }
+        self.finish_aborting()
+    }
+
+    fn finish_aborting(&mut self) -> Result<(), Error> {
+        let Some(producer) = self.aborting else { return Ok(()) };
+        let marker_offset = self.end(producer, Marker::Abort)?;
+        self.aborting = None;
+        self.make_aborts_known(marker_offset)
     }
 
     fn recover(&self, restored: Option<Position>) -> Result<(), Error> {
@@ -146,7 +155,8 @@ impl Sink {
         let history = log.sink_history().map_err(|error| log.explain(error))?;
         let kept_below = restored.map_or(0, |position| position.offset);
         if let Some(position) = restored {
-            log.shown().check(position).map_err(|error| log.explain(error))?;
+            let kept = log.shared().exclusively(|log| log.keep_position(position));
+            kept.map_err(|error| log.explain(error))?;
             if history.last_committed >= Some(kept_below) {
                 return Err(Error::SinkCommitted(log.path().into()));
             }
@@ -160,25 +170,27 @@ impl Sink {
             let marker = if first_offset < kept_below { Marker::Commit } else { Marker::Abort };
             self.end(producer, marker)?;
         }
-        self.make_aborts_known()
+        self.make_aborts_known(0)
     }
 
     fn flush(&mut self) -> Result<(), Error> {
+        self.finish_aborting()?;
         if self.encoder.is_empty() {
             return Ok(());
         }
-        let new = || Some(ProducerStamp { id: self.unused.clone().next()?, epoch: 0, sequence: 0 });
-        let Some(mut producer) = self.current.or(self.free.last().copied()).or_else(new) else {
+        if self.prepared.len() == TRANSACTIONS_MAX {
             let why = "a sink holds at most 1,024 transactions; commit an earlier checkpoint first";
             return Err(self.log.explain(LogError::Invalid(why)));
-        };
+        }
+        let known = self.current.or(self.free.last().copied());
+        let mut producer = known.unwrap_or_else(|| self.new_producer());
         self.encoder.make_transactional(producer);
         let batch = self.encoder.finish().map_err(|error| self.log.explain(error))?;
         let count = batch.header().count();
         self.log.append_batch(&batch)?;
         self.encoder.clear();
-        if self.current.is_none() && self.free.pop().is_none() {
-            self.unused.next();
+        if self.current.is_none() {
+            self.free.pop();
         }
         // Sequence numbers wrap at 2³¹.
         producer.sequence = producer.sequence.wrapping_add_unsigned(count) & i32::MAX;
@@ -186,16 +198,25 @@ impl Sink {
         Ok(())
     }
 
-    fn end(&self, producer: i64, marker: Marker) -> Result<(), Error> {
+    /// The log's end makes the id one that no earlier transaction in the log has had.
+    fn new_producer(&self) -> ProducerStamp {
+        let ids = (SINK_PRODUCERS.end - SINK_PRODUCERS.start).cast_unsigned();
+        let id = SINK_PRODUCERS.start + (self.log.shown().end_offset() % ids).cast_signed();
+        ProducerStamp { id, epoch: 0, sequence: 0 }
+    }
+
+    /// Returns the marker's offset.
+    fn end(&self, producer: i64, marker: Marker) -> Result<u64, Error> {
         let mut builder = BatchBuilder::new([0; 128]);
         builder.producer(ProducerStamp { id: producer, epoch: 0, sequence: -1 });
         let batch = builder.push_marker(marker, now()).and_then(|()| builder.finish());
-        self.log.append_batch(&batch.map_err(|error| self.log.explain(error))?).map(drop)
+        Ok(self.log.append_batch(&batch.map_err(|error| self.log.explain(error))?)?.start)
     }
 
-    fn make_aborts_known(&self) -> Result<(), Error> {
+    fn make_aborts_known(&self, from: u64) -> Result<(), Error> {
         self.log.sync()?;
-        self.log.shared().note_aborted_for_broker().map_err(|error| self.log.explain(error))
+        let indexed = self.log.shared().index_aborted_from(from);
+        indexed.map(drop).map_err(|error| self.log.explain(error))
     }
 }
 

@@ -61,7 +61,7 @@ impl<'a> Input<'a> {
         let batch = Batch::parse(bytes).and_then(|batch| batch.ok_or(too_small));
         batch.map_err(LogError::Batch).and_then(|batch| work(&batch)).map_err(|error| match error {
             LogError::Batch(BatchError::Full { .. }) => {
-                LogError::invalid("compaction's buffer must be three times the largest batch")
+                LogError::invalid("compaction's buffer must be four times the largest batch")
             }
             LogError::Batch(fault @ (BatchError::Crc | BatchError::Malformed(_))) => {
                 let offset = header.base_offset();

@@ -33,7 +33,7 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
     /// first to include that one. Offsets stay as they are, and so do records without a key.
     ///
     /// `map` needs at least 4 KiB, and holds one key in each 35 bytes. More keys take more passes over
-    /// the log. `buffer` must be three times the largest batch, once that is decompressed.
+    /// the log. `buffer` must be four times the largest batch, once that is decompressed.
     ///
     /// ```
     /// use penstock_core::batch::{BatchBuilder, NewRecord, NoCodecs};

@@ -72,7 +72,7 @@ enum Stage {
 struct Pass {
     /// The map covers the records below this offset.
     end_offset: u64,
-    /// Whether the memory ran out before the dirty records did.
+    /// Whether the memory ran out before the work did.
     needs_another: bool,
     next_segment: u64,
 }
@@ -113,8 +113,9 @@ impl<'m> Compaction<'m> {
         }
         let seeds = [plan.seed, plan.now.cast_unsigned()];
         let (survey, keys) = map.split_at_mut(map.len() / 8);
-        let (input, rest) = buffer.split_at_mut(buffer.len() / 3);
-        let (remainder, output) = rest.split_at_mut(input.len());
+        let (input, rest) = buffer.split_at_mut(buffer.len() / 4);
+        // A delete horizon can add nine bytes to a record of seven.
+        let (output, remainder) = rest.split_at_mut(input.len() / 2);
         Ok(Self {
             outcome: Compacted { end_offset: plan.dirty.start, ..Compacted::default() },
             plan,
@@ -215,7 +216,8 @@ impl<'m> Compaction<'m> {
         let ran_out = full_at.is_some() || self.survey.overflow() == Some(end);
         Ok(Pass {
             end_offset,
-            needs_another: ran_out && end_offset > start,
+            needs_another: (ran_out && end_offset > start)
+                || self.survey.has_left_markers_below(end_offset),
             next_segment: view.segments().next().unwrap_or(end_offset),
         })
     }

@@ -33,6 +33,8 @@ pub(super) struct Survey<'m> {
     last_batches: OffsetMap<'m>,
     /// What happens from this offset on is not known, because a list was full.
     overflow: Option<u64>,
+    /// The offset of the first obsolete marker for which there was no room.
+    marker_left_out: Option<u64>,
 }
 
 impl<'m> Survey<'m> {
@@ -44,6 +46,7 @@ impl<'m> Survey<'m> {
             obsolete: Spans { memory: entries_in(obsolete), len: 0 },
             last_batches: OffsetMap::new(producers, seeds),
             overflow: None,
+            marker_left_out: None,
         }
     }
 
@@ -53,6 +56,7 @@ impl<'m> Survey<'m> {
         self.obsolete.len = 0;
         self.last_batches.clear(batches_max);
         self.overflow = None;
+        self.marker_left_out = None;
     }
 
     /// Notes a batch that is no control batch.
@@ -82,11 +86,15 @@ impl<'m> Survey<'m> {
     pub(super) fn add_marker(&mut self, header: &BatchHeader, marker: Option<Marker>, now: i64) {
         let Some(producer) = header.producer() else { return };
         let Ok(at) = self.find_open(producer.id) else {
-            // Markers that are merely waiting for their time must leave room for aborted records.
-            let is_waiting = header.delete_horizon().is_some_and(|horizon| now < horizon);
-            if !is_waiting && self.obsolete.len < self.obsolete.memory.len() / 2 {
+            if header.delete_horizon().is_some_and(|horizon| now < horizon) {
+                return;
+            }
+            // Markers must leave room for aborted records.
+            if self.obsolete.len < self.obsolete.memory.len() / 2 {
                 let offsets = header.base_offset()..header.next_offset();
                 self.add_obsolete(Span::new(producer.id, offsets));
+            } else {
+                self.marker_left_out.get_or_insert(header.base_offset());
             }
             return;
         };
@@ -108,6 +116,11 @@ impl<'m> Survey<'m> {
     /// Where the survey ran out of memory, if it did. The next pass gets further.
     pub(super) fn overflow(&self) -> Option<u64> {
         self.overflow
+    }
+
+    /// Whether obsolete markers below that offset must wait for another pass.
+    pub(super) fn has_left_markers_below(&self, offset: u64) -> bool {
+        self.marker_left_out.is_some_and(|marker| marker < offset)
     }
 
     /// Whether the batch was aborted, or is a marker that no longer ends anything.

@@ -113,7 +113,7 @@ impl Run<'_> {
             _ => {}
         }
         let mut map = [0; CompactionConfig::MAP_BYTES_MIN];
-        let mut buffer = [0; 3 * BATCH_BYTES_MAX];
+        let mut buffer = [0; 4 * BATCH_BYTES_MAX];
         let mut compaction =
             log.begin_compaction(&self.compaction, self.now, &mut map, &mut buffer)?;
         self.durable = log.durable_offset();
@@ -217,7 +217,7 @@ impl Run<'_> {
         }
         log.roll()?;
         let mut map = [0; 2 * CompactionConfig::MAP_BYTES_MIN];
-        let buffer = &mut [0; 3 * BATCH_BYTES_MAX];
+        let buffer = &mut [0; 4 * BATCH_BYTES_MAX];
         let done = log.compact(&self.compaction, self.now, &mut map, buffer, &mut NoCodecs)?;
         assert_eq!(done.end_offset, log.extent().end_offset(), "compaction is stuck");
         self.check(log.view(), log.extent()).check_is_clean(done.end_offset);

@@ -30,7 +30,7 @@ impl RecordRules {
         let earliest = policy.time_behind_max.map_or(i64::MIN, |limit| now.saturating_sub(limit));
         let latest = now.saturating_add(policy.time_ahead_max);
         let times = if has_append_time { i64::MIN..=i64::MAX } else { earliest..=latest };
-        Self { needs_keys: policy.needs_keys, times }
+        Self { needs_keys: policy.compacts, times }
     }
 
     /// Whether a batch with this latest timestamp passes without a look at each record.

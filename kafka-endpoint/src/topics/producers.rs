@@ -7,6 +7,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
+use std::path::Path;
 
 use penstock::batch::{BatchHeader, ProducerStamp};
 use penstock::log::{self, FetchRequest, Log, LogError, Position, Start};
@@ -31,6 +32,7 @@ pub(super) struct Producers {
     unsaved: usize,
     /// The log's last segment when these were loaded or saved.
     segment: u64,
+    has_snapshot: bool,
 }
 
 struct Session {
@@ -49,8 +51,9 @@ impl Producers {
         let extent = log.extent().map_err(Code::storage)?;
         this.basis = extent.end();
         this.segment = extent.last_segment();
+        this.has_snapshot = Self::has_snapshot_in(log.path());
         // A log that has never had an idempotent producer has no snapshot, and has forgotten nothing.
-        if offset < extent.start_offset() && log.path().join(SNAPSHOT).exists() {
+        if offset < extent.start_offset() && this.has_snapshot {
             tracing::warn!(
                 "{:?} is damaged or out of date, and the records below offset {} have \
                  been deleted. If a producer sends one of those again, it is stored again",
@@ -82,6 +85,15 @@ impl Producers {
                 range.advance(header.size());
             }
         }
+    }
+
+    pub(super) fn has_snapshot_in(partition: &Path) -> bool {
+        partition.join(SNAPSHOT).exists()
+    }
+
+    /// Whether there has been a snapshot, or an attempt at one.
+    pub(super) fn has_snapshot(&self) -> bool {
+        self.has_snapshot
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -143,6 +155,7 @@ impl Producers {
             return;
         }
         self.unsaved = 0;
+        self.has_snapshot = true;
         self.segment = extent.last_segment();
         let path = log.path().join(SNAPSHOT);
         if let Err(error) = checked_file::replace(&path, &self.to_snapshot(extent.end())) {

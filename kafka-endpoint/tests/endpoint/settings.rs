@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use kafka_protocol::messages::*;
-use penstock::batch::{BatchBuilder, NewRecord, ProducerStamp};
+use penstock::batch::{Batch, BatchBuilder, NewRecord, ProducerStamp};
 use penstock::log::{CompactionOptions, Durability, Log, LogBuilder, ReadOnlyLog};
 use penstock_kafka::Endpoint;
 
@@ -97,7 +97,7 @@ impl Client {
             if rest.is_empty() {
                 return all;
             }
-            while let Some(batch) = penstock::batch::Batch::parse(rest).unwrap() {
+            while let Some(batch) = Batch::parse(rest).unwrap() {
                 offset = batch.header().next_offset() as i64;
                 rest = &rest[batch.bytes().len()..];
             }
@@ -301,6 +301,29 @@ fn a_compacted_topic_keeps_each_keys_last_value_and_its_producers() {
     assert_eq!(answers, [Err(45), Ok(1), Err(45), Ok(3)]);
     assert_eq!(client.fetch_all(), [[3]]);
     assert_eq!(retry(&mut client, (1, 2)), Ok(4));
+}
+
+#[test]
+fn compaction_after_a_crash_hides_no_batch_from_a_producer_that_sends_it_again() {
+    let mut server = Server::new();
+    let mut client = server.client();
+    client.create_t(1, &["cleanup.policy=compact", "max.compaction.lag.ms=1"]);
+    let sent = [0, 1, 2].map(|sequence| keyed(b"k", &[sequence], Some((1, sequence.into()))));
+    assert_eq!(client.produce("t", sent[0].clone()), Ok(0));
+    let snapshot = fs::read(server.path("t-0/penstock.producers")).unwrap();
+
+    // This is what a crash leaves: the first snapshot, and batches that no answer was sent for.
+    server.endpoint.close().unwrap();
+    fs::write(server.path("t-0/penstock.producers"), snapshot).unwrap();
+    let log = Log::builder(Durability::OperatingSystem).open(server.path("t-0")).unwrap();
+    for batch in &sent[1..] {
+        log.append_batch(&Batch::parse(batch).unwrap().unwrap()).unwrap();
+    }
+    drop(log);
+
+    let mut client = server.restart();
+    eventually(|| client.fetch_all() == [[2]]);
+    assert_eq!(sent.map(|batch| client.produce("t", batch)), [Ok(0), Ok(1), Ok(2)]);
 }
 
 #[test]

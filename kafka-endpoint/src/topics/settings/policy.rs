@@ -14,7 +14,8 @@ pub(crate) struct Policy {
     pub(crate) logs: LogBuilder,
     /// Whether the cleanup policy lets records be deleted from the start of a log.
     pub(crate) deletes: bool,
-    pub(crate) needs_keys: bool,
+    /// Whether it has them compacted, for which each record needs a key.
+    pub(crate) compacts: bool,
     pub(crate) batch_size_max: usize,
     /// The topic's own size of a segment, which no batch may exceed.
     pub(crate) segment_bytes: Option<usize>,
@@ -68,7 +69,7 @@ impl Policy {
         Self {
             logs: server.logs.with_config(config).with_compaction(compaction),
             deletes,
-            needs_keys: compacts,
+            compacts,
             batch_size_max: own.number(MAX_MESSAGE_BYTES).unwrap_or(server.batch_size_max),
             segment_bytes: own.number(SEGMENT_BYTES),
             time_ahead_max: own.number(TIMESTAMP_AFTER_MAX_MS).unwrap_or(TIME_AHEAD_MAX_MS),
@@ -79,13 +80,13 @@ impl Policy {
 
     /// For a log of the embedder's, which has the settings that it was opened with.
     pub(in crate::topics) fn of_lent(server: &ServerSettings) -> Self {
-        Self { needs_keys: false, ..Self::new(Settings::default(), server) }
+        Self { compacts: false, ..Self::new(Settings::default(), server) }
     }
 
     /// Whether the topic's logs delete or compact records even while no client uses them.
     pub(in crate::topics) fn cleans_up(&self) -> bool {
         let config = self.logs.config();
-        config.retention_age.is_some() || config.retention_bytes.is_some() || self.needs_keys
+        config.retention_age.is_some() || config.retention_bytes.is_some() || self.compacts
     }
 }
 

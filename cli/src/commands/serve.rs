@@ -123,8 +123,9 @@ pub(crate) fn run(mut args: Args) -> Result<()> {
         });
     }
     report::listening(&node);
-    for loss in losses {
-        report::note(&loss);
+    // The endpoint has since removed what a crash had left of deleted topics.
+    for (_, loss) in losses.iter().filter(|(partition, _)| partition.exists()) {
+        report::note(loss);
     }
     args.metrics.serve(&args.network, &[&node])?;
     loop {
@@ -153,8 +154,9 @@ fn sized_node(memory: usize, devices: Option<usize>) -> Result<NodeBuilder> {
     Ok(node.segment_size(segment_size).links(links).fetches(fetches).channels(fetches))
 }
 
-/// A line for each place where a log in `root` has lost a segment, or the end of one.
-fn losses_in(root: &Path) -> Vec<String> {
+/// A line for each place where a log in `root` has lost a segment, or the end of one, each with
+/// the log's directory.
+fn losses_in(root: &Path) -> Vec<(PathBuf, String)> {
     let mut losses = Vec::new();
     // A root that cannot be listed is reported once it is clear that nobody is about to make it.
     for entry in fs::read_dir(root).into_iter().flatten().flatten() {
@@ -162,11 +164,12 @@ fn losses_in(root: &Path) -> Vec<String> {
         if !ReadOnlyLog::is_partition_name(&name) || !entry.path().is_dir() {
             continue;
         }
-        match ReadOnlyLog::open(entry.path()).and_then(|log| log.find_missing()) {
-            Ok(missing) => losses.extend(missing.iter().map(|damage| format!("{name}: {damage}"))),
-            Err(error) if error.log_error() == Some(LogError::NoSuchLog) => {}
-            Err(error) => losses.push(error.to_string()),
-        }
+        let lines = match ReadOnlyLog::open(entry.path()).and_then(|log| log.find_missing()) {
+            Ok(missing) => missing.iter().map(|damage| format!("{name}: {damage}")).collect(),
+            Err(error) if error.log_error() == Some(LogError::NoSuchLog) => Vec::new(),
+            Err(error) => vec![error.to_string()],
+        };
+        losses.extend(lines.into_iter().map(|line| (entry.path(), line)));
     }
     losses.sort();
     losses

@@ -1,16 +1,21 @@
 """The endpoint when it is killed, its disk is full or slow, or the system refuses it something."""
 
 import os
+import re
 import resource
 import shutil
 import signal
 import subprocess
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 
+from admin_wire import alter, create_with, delete_records, grow, settings_of, start_of
 from endpoint import EndpointCase
 from wire import OUT_OF_ORDER, STORAGE_ERROR, Wire, batch
 
@@ -18,14 +23,21 @@ from harness import Process, decoded, eventually, free_port, penstock, records, 
 
 RENAME, UNLINK, MKDIR = "/^rename", "/^unlink", "/^mkdir"
 OFFSETS = "__penstock_offsets-0"
+FIRST = f"{0:020}.log"
 UNLIMITED = resource.RLIM_INFINITY
+OLD_SETTINGS = {"retention.ms": "-1", "segment.ms": "9000"}
+NEW_SETTINGS = {"cleanup.policy": "compact", "segment.ms": "5000"}
 
 
 class FaultCase(EndpointCase):
-    def serve_traced(self, calls: str, fault: str, *options: object, only: str = "") -> Process:
-        """Returns `strace`, which does `fault` to the system calls, or to those on one path."""
+    def serve_traced(
+        self, calls: str, fault: str, *options: object, only: Sequence[str] = ()
+    ) -> Process:
+        """Returns `strace`, which does `fault` to the system calls, or to those on some paths."""
         strace = ["strace", "-f", "-o", self.scratch / "trace", "-e", f"trace={calls}"]
-        strace += ["-e", f"inject={calls}:{fault}"] + (["-P", self.root / only] if only else [])
+        strace += ["-e", f"inject={calls}:{fault}"]
+        for path in only:
+            strace += ["-P", self.root / path]
         tracer = self.serve(*options, through=strace)
         self.addCleanup(kill_traced, tracer)
         return tracer
@@ -65,31 +77,6 @@ class Kills(FaultCase):
         eventually(lambda: not self.is_listening())
         return True
 
-    def test_a_deletion_leaves_all_of_a_topic_or_none(self) -> None:
-        server = self.serve()
-        self.assertEqual(self.fill("t", 4).commit("t", 1), 0)
-        self.stop(server)
-        whole = shutil.move(self.root, self.scratch / "whole")
-        outcomes = set()
-        for calls, step in ((RENAME, 1), (UNLINK, 5)):
-            for nth in count(1, step):
-                shutil.copytree(whole, self.root)
-                is_answered = self.kill_during(lambda client: client.delete("t"), calls, nth)
-                server, client = self.serve(), self.wire()
-                partitions = client.partitions("t")
-                outcomes.add((is_answered, partitions))
-                if partitions == 0:
-                    self.assertEqual(os.listdir(self.root), [OFFSETS])
-                    self.assertEqual(client.create("t", 4), 0)
-                stored = (0, batch(b"record") if partitions else b"")
-                self.assertEqual(client.fetch("t", range(4)), dict.fromkeys(range(4), stored))
-                self.assertEqual(client.committed("t"), 1 if partitions else -1)
-                self.stop(server)
-                shutil.rmtree(self.root)
-                if is_answered:
-                    break
-        self.assertEqual(outcomes, {(False, 4), (False, 0), (True, 0)})
-
     def test_a_creation_leaves_all_of_a_topic_or_none(self) -> None:
         self.stop(self.serve())
         for nth in range(2, 5):
@@ -109,6 +96,120 @@ class Kills(FaultCase):
         self.assertEqual((client.commit("t", 1), client.delete("t")), (0, STORAGE_ERROR))
         self.assertEqual((client.partitions("t"), client.committed("t")), (2, 1))
         self.assertEqual(client.produce("t", batch(b"more"), 1), 0)
+
+
+class Steps(FaultCase):
+    """Each change to a topic is killed before each of the system calls that change or sync a file.
+
+    `strace` counts calls for each thread, and a request may move between threads. So it only slows
+    each call down, and the test kills the server when it sees the one that it is waiting for.
+    """
+
+    CALLS = "/^(mkdir|rename|unlink|rmdir|pwrite|ftruncate|f(data)?sync)"
+
+    def setUp(self) -> None:
+        super().setUp()
+        server, client = self.serve("--segment-bytes", 100), self.wire()
+        self.assertEqual(create_with(client, "t", 2, OLD_SETTINGS), 0)
+        for sequence in range(3):
+            self.assertEqual(client.produce("t", batch(b"%d" % sequence, sequence)), 0)
+        self.assertEqual((client.produce("t", batch(b"other"), 1), client.commit("t", 1)), (0, 0))
+        self.stop(server)
+        self.original = shutil.move(self.root, self.scratch / "original")
+
+    def assert_all_or_nothing(
+        self, change: Callable[[Wire], int], look: Callable[[Wire], object], *states: object
+    ) -> None:
+        """`look` must see the first of the two `states` up to some step, and then the second."""
+        unanswered = []
+        for nth in count(1):
+            shutil.copytree(self.original, self.root)
+            is_answered = self.kill_at(nth, change)
+            server = self.serve()
+            state = look(self.wire())
+            self.stop(server)
+            self.assertEqual(self.warnings(), "", nth)
+            penstock("log", "verify", self.root)
+            self.assertEqual(list(self.root.glob("*-delete")), [])
+            shutil.rmtree(self.root)
+            self.assertIn(state, states[1:] if is_answered else states, nth)
+            if is_answered:
+                break
+            unanswered.append(state)
+        self.assertIn(states[0], unanswered)
+
+    def kill_at(self, nth: int, change: Callable[[Wire], int]) -> bool:
+        """Returns whether the change was answered before its `nth` call."""
+        tracer = self.serve_traced(self.CALLS, "delay_enter=10ms", "--sync", "never")
+        server, client = traced(tracer.pid), self.wire()
+        # The steps of opening a log are no part of the change.
+        client.fetch("t", range(2))
+
+        def calls() -> int:
+            return len(re.findall(r"(?m)^\d+ +\w+\(", (self.scratch / "trace").read_text()))
+
+        last = calls() + nth
+        with ThreadPoolExecutor() as pool:
+            answer = pool.submit(change, client)
+            while not answer.done() and calls() < last:
+                time.sleep(0.001)
+            os.kill(server, signal.SIGKILL)
+        tracer.wait(30)
+        with suppress(ConnectionError):
+            self.assertEqual(answer.result(), 0)
+            return True
+        return False
+
+    def test_a_creation_with_settings(self) -> None:
+        self.assert_all_or_nothing(
+            lambda client: create_with(client, "u", 3, NEW_SETTINGS),
+            lambda client: (client.partitions("u"), settings_of(client, "u")),
+            (0, {}),
+            (3, NEW_SETTINGS),
+        )
+
+    def test_a_change_of_settings(self) -> None:
+        self.assert_all_or_nothing(
+            lambda client: alter(client, "t", NEW_SETTINGS),
+            lambda client: settings_of(client, "t"),
+            OLD_SETTINGS,
+            NEW_SETTINGS,
+        )
+
+    def test_an_addition_of_partitions(self) -> None:
+        def look(client: Wire) -> tuple[int, int]:
+            """What the crash has left must be no part of a later addition."""
+            partitions = client.partitions("t")
+            self.assertEqual(grow(client, "t", partitions + 1), 0)
+            return partitions, client.partitions("t")
+
+        self.assert_all_or_nothing(lambda client: grow(client, "t", 6), look, (2, 3), (6, 7))
+
+    def test_a_deletion_of_records(self) -> None:
+        def look(client: Wire) -> tuple[int, list[str]]:
+            # This retry must not be stored, whether or not its batch is still there.
+            self.assertEqual(client.produce("t", batch(b"1", 1)), 0)
+            return start_of(client, "t"), self.values("t")
+
+        self.assert_all_or_nothing(
+            lambda client: delete_records(client, "t", 2), look, (0, ["0", "1", "2"]), (2, ["2"])
+        )
+
+    def test_a_deletion_of_a_topic_with_settings(self) -> None:
+        def look(client: Wire) -> tuple[object, ...]:
+            partitions = client.partitions("t")
+            if partitions == 0:
+                self.assertEqual(list(self.root.glob("t-*")), [])
+                self.assertEqual(client.create("t", 2), 0)
+            stored = self.values("t"), client.fetch("t", [1])[1]
+            return partitions, settings_of(client, "t"), client.committed("t"), stored
+
+        self.assert_all_or_nothing(
+            lambda client: client.delete("t"),
+            look,
+            (2, OLD_SETTINGS, 1, (["0", "1", "2"], (0, batch(b"other")))),
+            (0, {}, -1, ([], (0, b""))),
+        )
 
 
 class FullDisk(FaultCase):
@@ -167,11 +268,11 @@ class FullDisk(FaultCase):
 class SlowDisk(FaultCase):
     """One system call outlasts the test, on a server with one thread for requests."""
 
-    def serve_slowly(self, calls: str, *options: object, only: str = "") -> None:
+    def serve_slowly(self, calls: str, *options: object, only: Sequence[str]) -> Process:
         processors = os.sched_getaffinity(0)
         os.sched_setaffinity(0, [min(processors)])
         try:
-            self.serve_traced(calls, "delay_enter=100s", *options, only=only)
+            return self.serve_traced(calls, "delay_enter=100s", *options, only=only)
         finally:
             os.sched_setaffinity(0, processors)
 
@@ -196,7 +297,9 @@ class SlowDisk(FaultCase):
         self.assertTrue(slow.is_alive())
 
     def test_retention_delays_only_its_own_partition(self) -> None:
-        self.serve_slowly(UNLINK, "--segment-bytes", 100, "--retention-bytes", 1)
+        self.serve_slowly(
+            UNLINK, "--segment-bytes", 100, "--retention-bytes", 1, only=[f"t-0/{FIRST}"]
+        )
         self.assertEqual(self.wire().create("other"), 0)
         self.assertEqual(self.fill("t", 1).produce("t", batch(b"rolls")), 0)
         self.wait_for("unlink")
@@ -204,7 +307,7 @@ class SlowDisk(FaultCase):
         self.assert_others_are_served(self.begin(lambda client: client.produce("t", batch(b""))))
 
     def test_a_deletion_delays_no_other_topic(self) -> None:
-        self.serve_slowly(UNLINK)
+        self.serve_slowly(UNLINK, only=["t-1"])
         self.fill("t", 2)
         deleting = self.begin(lambda client: client.delete("t"))
         self.wait_for("unlink")
@@ -212,11 +315,25 @@ class SlowDisk(FaultCase):
         self.assert_others_are_served(deleting)
 
     def test_a_creation_delays_no_topic_that_exists(self) -> None:
-        self.serve_slowly(MKDIR, only="t-1")
+        self.serve_slowly(MKDIR, only=["t-1"])
         self.fill("other", 1)
         creating = self.begin(lambda client: client.create("t", 2))
         self.wait_for("mkdir")
         self.assert_others_are_served(creating)
+
+    def test_a_crowd_that_waits_for_the_disk_takes_few_threads_and_holds_up_no_reader(self) -> None:
+        topics = [f"t{number}" for number in range(60)]
+        tracer = self.serve_slowly(UNLINK, only=[f"{topic}-0/{FIRST}" for topic in topics])
+        self.fill("other", 1)
+        for topic in topics:
+            self.fill(topic, 1)
+        crowd = [self.begin(partial(delete_records, topic=it, offset=1)) for it in topics]
+        eventually(lambda: (self.scratch / "trace").read_text().count("unlink") >= 12)
+        client = self.wire()
+        for _ in range(200):
+            self.assertEqual(client.fetch("other", [0]), {0: (0, batch(b"record"))})
+            self.assertLessEqual(len(os.listdir(f"/proc/{traced(tracer.pid)}/task")), 40)
+        self.assertTrue(all(thread.is_alive() for thread in crowd))
 
 
 class Limits(FaultCase):
@@ -269,6 +386,14 @@ class Damage(FaultCase):
         self.assertEqual(self.kcat("-C", "-e", "-t", "t"), ["rekord", "last"])
         with self.assertRaisesRegex(AssertionError, "failed CRC32C check"):
             self.kcat("-C", "-e", "-t", "t", "-X", "check.crcs=true")
+
+    def test_damaged_settings_are_reported(self) -> None:
+        server = self.serve()
+        self.assertEqual(create_with(self.wire(), "t", 1, NEW_SETTINGS), 0)
+        self.stop(server)
+        (self.root / "t-0" / "penstock.topic").write_bytes(b"")
+        self.serve()
+        self.assertIn("the settings of t are lost", self.warnings())
 
     def test_each_loss_is_reported_with_its_partition(self) -> None:
         server = self.serve()

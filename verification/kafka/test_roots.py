@@ -6,6 +6,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from admin_wire import alter
 from broker import Broker, java
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
@@ -44,6 +45,10 @@ class Roots(EndpointCase):
         self.serve_with_retention()
         self.append_to_the_brokers_partition()
         self.move_a_log_in()
+        # This is what a crash leaves of a topic that was being made.
+        draft = self.root / "created-0.0-delete"
+        draft.mkdir()
+        (draft / f"{0:020}.log").touch()
 
         with self.broker:
             admin = AdminClient(self.settings)
@@ -116,6 +121,8 @@ class Roots(EndpointCase):
         everything = ("-G", "all", "-e", "-X", "auto.offset.reset=earliest", "^.*")
         self.assertLessEqual({"a", "b"}, set(self.kcat(*everything)))
         self.assertEqual(self.wire().commit("kept", 1), 0)
+        # The broker must not mind the files that this adds to its partition.
+        self.assertEqual(alter(self.wire(), "kept", {"retention.ms": "-1"}), 0)
         self.stop(server)
         self.assertEqual(records(self.root / "old-0"), [])
         self.assertEqual(digests(self.root), before)

@@ -49,7 +49,8 @@ impl EndpointBuilder {
         }
     }
 
-    /// How the logs in the root are opened. By default they sync each second and delete nothing.
+    /// How the logs in the root are opened, unless their topic has settings of its own. By default
+    /// they sync each second and delete nothing.
     pub fn logs(mut self, settings: LogBuilder) -> Self {
         self.logs = settings;
         self
@@ -61,7 +62,7 @@ impl EndpointBuilder {
         self
     }
 
-    /// Clients cannot make a topic that takes the total beyond this. 10,000 by default, and at
+    /// Clients cannot make partitions that take the total beyond this. 10,000 by default, and at
     /// most 100,000.
     pub fn partitions_max(mut self, count: usize) -> Self {
         self.partitions_max = count;
@@ -87,8 +88,8 @@ impl EndpointBuilder {
         self
     }
 
-    /// The largest batch that a producer may send. 1 MiB and 12 bytes by default, and at most
-    /// 65 MiB. (`message.max.bytes`)
+    /// The largest batch that a producer may send, unless its topic says otherwise. 1 MiB and 12
+    /// bytes by default, and at most 65 MiB. (`message.max.bytes`)
     pub fn batch_size_max(mut self, bytes: usize) -> Self {
         self.batch_size_max = bytes;
         self

@@ -83,8 +83,8 @@ impl Endpoint {
             .map_err(|error| Error::Listen { address: address.to_owned(), error })
     }
 
-    /// Makes `partitions` a topic that clients read and write, but cannot delete. The program may
-    /// go on appending. This replaces the topic of that name, if there is one.
+    /// Makes `partitions` a topic that clients read and write, but cannot change, trim or delete.
+    /// The program may go on appending. This replaces the topic of that name, if there is one.
     pub fn serve(
         &self,
         topic: &str,

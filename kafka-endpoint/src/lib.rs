@@ -1,7 +1,8 @@
 //! Lets stock Kafka clients produce to and fetch from Penstock's logs.
 //!
-//! **This is one node, with no replication and no transactions.** It has topics, idempotent
-//! producers, durable committed offsets and classic consumer groups.
+//! **This is one node, with no replication and no transactional producers.** It has topics with
+//! their own retention and compaction, idempotent producers, durable committed offsets and classic
+//! consumer groups, which is what Kafka Streams needs. Consumers can read only committed records.
 //!
 //! ```
 //! use penstock::batch::NewRecord;
@@ -22,7 +23,11 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! An endpoint runs on threads of its own, whether or not its program is async.
+//! Clients give a topic its settings, such as `cleanup.policy=compact`, and those outlive a restart.
+//! Where it has none, it follows [`EndpointBuilder::logs`].
+//!
+//! An endpoint runs on a few threads of its own, however many partitions it has, and whether or not
+//! its program is async.
 //!
 //! # Features
 //!

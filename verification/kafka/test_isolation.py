@@ -67,7 +67,8 @@ class Isolation(EndpointCase):
         for count in (10, len(COMMITTED) - 10):
             consumer = Consumer({**settings, "group.id": "python"})
             consumer.subscribe([TOPIC])
-            read += [it.value().decode() for it in consumer.consume(count, 60)]
+            # With `consume(count)` the second would miss records, on a broker too.
+            read += [consumer.poll(60).value().decode() for _ in range(count)]
             if len(read) == len(COMMITTED):
                 self.wait_at_an_open_transaction(consumer)
             consumer.close()

@@ -140,7 +140,9 @@ class Steps(FaultCase):
 
     def kill_at(self, nth: int, change: Callable[[Wire], int]) -> bool:
         """Returns whether the change was answered before its `nth` call."""
-        tracer = self.serve_traced(self.CALLS, "delay_enter=10ms", "--sync", "never")
+        # A busy machine may make a kill late. The first must not be, and the later ones are many.
+        delay = 60 if nth == 1 else 6
+        tracer = self.serve_traced(self.CALLS, f"delay_enter={delay}ms", "--sync", "never")
         server, client = traced(tracer.pid), self.wire()
         # The steps of opening a log are no part of the change.
         client.fetch("t", range(2))

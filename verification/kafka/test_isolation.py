@@ -65,10 +65,13 @@ class Isolation(EndpointCase):
         settings = {"bootstrap.servers": self.address, "auto.offset.reset": "earliest"}
         read = []
         for count in (10, len(COMMITTED) - 10):
-            consumer = Consumer({**settings, "group.id": "python"})
+            # Its own commit on closing may pass records that it has not returned, on a broker too.
+            consumer = Consumer({**settings, "group.id": "python", "enable.auto.commit": False})
             consumer.subscribe([TOPIC])
-            # With `consume(count)` the second would miss records, on a broker too.
-            read += [consumer.poll(60).value().decode() for _ in range(count)]
+            for _ in range(count):
+                message = consumer.poll(60)
+                read.append(message.value().decode())
+                consumer.commit(message, asynchronous=False)
             if len(read) == len(COMMITTED):
                 self.wait_at_an_open_transaction(consumer)
             consumer.close()

@@ -12,7 +12,7 @@ const UNKNOWN_MEMBER: i16 = 25;
 const REBALANCING: i16 = 27;
 
 fn patient(member: &str, protocols: &[&str]) -> JoinGroupRequest {
-    join("g", member, protocols).with_rebalance_timeout_ms(60_000)
+    join("g", member, protocols)
 }
 
 fn until_heartbeats_get(code: i16, client: &mut Client, member: &JoinGroupResponse) {

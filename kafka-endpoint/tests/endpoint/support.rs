@@ -129,6 +129,7 @@ pub(crate) fn join(group: &str, member: &str, protocols: &[&str]) -> JoinGroupRe
         .with_group_id(text(group))
         .with_member_id(text(member))
         .with_session_timeout_ms(60_000)
+        .with_rebalance_timeout_ms(60_000)
         .with_protocol_type(text("consumer"))
         .with_protocols(protocols.iter().map(protocol).collect())
 }

@@ -116,10 +116,10 @@ fn a_thinned_batch_keeps_its_offsets_its_producer_and_its_records_headers() {
 }
 
 #[test]
-fn the_header_of_a_producers_last_batch_outlives_its_records_by_a_day() {
+fn the_headers_of_a_producers_last_five_batches_outlive_their_records_by_a_day() {
     let disk = Disk::new();
     let mut log = open(&disk, config(1000)).unwrap();
-    for sequence in [0, 1] {
+    for sequence in 0..7 {
         let batch = build(|builder| {
             builder.producer(ProducerStamp { id: 7, epoch: 0, sequence });
             builder.push(&NewRecord::new(b"v").key(b"k").timestamp(1)).unwrap();
@@ -128,13 +128,16 @@ fn the_header_of_a_producers_last_batch_outlives_its_records_by_a_day() {
     }
     put(&mut log, "k", Some("v"), 1);
     let mut sequences_at = |now| {
-        compact(&mut log, now);
+        // The smallest map has no room for five batches, and would keep all the headers.
+        log.roll().unwrap();
+        let (map, buffer) = (&mut [0; 8192], &mut [0; 1000]);
+        log.compact(&CompactionConfig::new(), now, map, buffer, &mut NoCodecs).unwrap();
         let bytes = all_bytes(&log);
         let batches = whole_batches(&bytes);
         Vec::from_iter(batches.iter().filter_map(|it| Some(it.header().producer()?.sequence)))
     };
-    assert_eq!(sequences_at(10 * DAY), [1]);
-    assert_eq!(sequences_at(11 * DAY - 1), [1]);
+    assert_eq!(sequences_at(10 * DAY), [2, 3, 4, 5, 6]);
+    assert_eq!(sequences_at(11 * DAY - 1), [2, 3, 4, 5, 6]);
     assert_eq!(sequences_at(11 * DAY), []);
 }
 

@@ -65,6 +65,10 @@ impl FileBudget {
         Self(Arc::new(Semaphore::new((limit / 16).min(1 << 20) as usize)))
     }
 
+    fn is_spent(&self) -> bool {
+        self.0.available_permits() == 0
+    }
+
     fn take_one(&self) -> Option<OwnedSemaphorePermit> {
         self.0.clone().try_acquire_owned().ok()
     }
@@ -200,7 +204,16 @@ impl Round {
         let partition = fetch.partition(topic, index)?;
         self.changes.push(Box::pin(partition.changed()));
         let log = &partition.to_read().await?.log;
-        let mut request = FetchRequest::new(Start::Offset(offset.cast_unsigned()));
+        // Looking for records costs a search of files, so it is left out where none could be sent. The
+        // client asks for them again.
+        let is_full = self.bytes > 0 && (limit == 0 || broker.files.is_spent());
+        let is_passed_over = is_full
+            && log.extent().is_ok_and(|it| {
+                (it.start_offset()..it.end_offset()).contains(&offset.cast_unsigned())
+            });
+        self.is_final |= is_passed_over && limit > 0;
+        let start = if is_passed_over { Start::End } else { Start::Offset(offset.cast_unsigned()) };
+        let mut request = FetchRequest::new(start);
         request.max_bytes = limit as u32;
         let mut plan = match log.poll_plan(&mut Context::from_waker(Waker::noop()), &request) {
             Poll::Ready(Ok(plan)) => plan,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use penstock::batch::{Batch, ProducerStamp};
-use penstock::log::{self, Log, ReadOnlyLog};
+use penstock::log::{self, Log, ReadOnlyLog, Sink};
 use tokio::sync::Mutex;
 use tokio::sync::futures::OwnedNotified;
 
@@ -127,7 +127,7 @@ impl Partition {
         if producer.is_some_and(|it| refused.get(&it.id).is_some_and(|first| follows(it, *first))) {
             return Err(Code::OutOfOrderSequenceNumber.into());
         }
-        let stored = self.store(batch, producers).await;
+        let stored = async { self.to_write().await?.append(batch, producers).await }.await;
         match (producer, stored) {
             (Some(it), Err(Refusal(Code::KafkaStorageError, _)))
                 if refused.len() < PRODUCERS_MAX =>
@@ -138,22 +138,6 @@ impl Partition {
             _ => {}
         }
         stored
-    }
-
-    async fn store(
-        &self,
-        batch: &Batch<'_>,
-        producers: &mut Option<Producers>,
-    ) -> Result<Appended, Refusal> {
-        let opened = self.to_write().await?;
-        let appended = opened.append(batch, producers).await?;
-        // After a crash, a snapshot is the sign that there are producers to shield from compaction.
-        if let Some(producers) = producers.as_mut().filter(|it| !it.has_snapshot())
-            && self.policy().compacts
-        {
-            self.disk.run(|| opened.save(producers)).await;
-        }
-        Ok(appended)
     }
 
     /// Deletes the records below `offset`, or all if it is -1. Returns the log's new start.
@@ -199,6 +183,7 @@ impl Partition {
             Ok(opened) if opened.is_writable() => Ok(()),
             Ok(_) => Err(READ_ONLY.0),
             Err(Code::UnknownTopicOrPartition) => Err(Code::UnknownTopicOrPartition),
+            Err(_) if Sink::has_written(&stored.path) => Err(READ_ONLY.0),
             Err(_) => match self.disk.run(|| self.policy().logs.open(&stored.path).map(drop)).await
             {
                 // The log's lock was free. One that is too damaged to open is ours to delete.
@@ -328,7 +313,11 @@ impl Stored {
         {
             return Ok((log, None, Watch::Poll));
         }
-        match self.open_to_write(policy) {
+        // A job's log is free whenever the job is down, and must stay so for it to restart.
+        if Sink::has_written(&self.path) {
+            return Ok((ReadOnlyLog::open(&self.path)?, None, Watch::Poll));
+        }
+        match policy.logs.open(&self.path) {
             Ok(log) => {
                 if !policy.own.is_empty() {
                     topic_file::mark(&self.path);
@@ -340,21 +329,6 @@ impl Stored {
             ) => Ok((ReadOnlyLog::open(&self.path)?, None, Watch::Poll)),
             Err(error) => Err(error.into()),
         }
-    }
-
-    /// After a crash, producers send their last few batches again. Compaction may start at once and
-    /// keeps only the header of each one's very last, so the others go into the snapshot first.
-    fn open_to_write(&self, policy: &Policy) -> Result<Log, log::Error> {
-        if !policy.compacts || !Producers::has_snapshot_in(&self.path) {
-            return policy.logs.open(&self.path);
-        }
-        let log = policy.logs.with_compaction(None).open(&self.path)?;
-        // A failure has been reported, and even without the snapshot no batch is stored twice.
-        if let Ok(mut producers) = Producers::load(&log) {
-            producers.save(&log);
-        }
-        log.reconfigure(policy.logs)?;
-        Ok(log)
     }
 
     /// A log opens even if it lacks a segment. Only a fetch of those offsets fails.

@@ -1,13 +1,11 @@
 //! What makes producers idempotent: the last batches that each has stored in one partition.
 //!
 //! The log's own headers are the record of this. A snapshot shortens the scan of them, and stands in
-//! for those that retention or compaction has removed. One that is torn or ahead of the log is
-//! ignored. Compaction keeps the header of each producer's last batch, so even then no batch is
-//! stored twice.
+//! for those that retention has deleted. One that is torn or ahead of the log is ignored. Compaction
+//! keeps the headers of each producer's last batches.
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
-use std::path::Path;
 
 use penstock::batch::{BatchHeader, ProducerStamp};
 use penstock::log::{self, FetchRequest, Log, LogError, Position, Start};
@@ -32,7 +30,6 @@ pub(super) struct Producers {
     unsaved: usize,
     /// The log's last segment when these were loaded or saved.
     segment: u64,
-    has_snapshot: bool,
 }
 
 struct Session {
@@ -51,9 +48,8 @@ impl Producers {
         let extent = log.extent().map_err(Code::storage)?;
         this.basis = extent.end();
         this.segment = extent.last_segment();
-        this.has_snapshot = Self::has_snapshot_in(log.path());
         // A log that has never had an idempotent producer has no snapshot, and has forgotten nothing.
-        if offset < extent.start_offset() && this.has_snapshot {
+        if offset < extent.start_offset() && log.path().join(SNAPSHOT).exists() {
             tracing::warn!(
                 "{:?} is damaged or out of date, and the records below offset {} have \
                  been deleted. If a producer sends one of those again, it is stored again",
@@ -85,15 +81,6 @@ impl Producers {
                 range.advance(header.size());
             }
         }
-    }
-
-    pub(super) fn has_snapshot_in(partition: &Path) -> bool {
-        partition.join(SNAPSHOT).exists()
-    }
-
-    /// Whether there has been a snapshot, or an attempt at one.
-    pub(super) fn has_snapshot(&self) -> bool {
-        self.has_snapshot
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -155,7 +142,6 @@ impl Producers {
             return;
         }
         self.unsaved = 0;
-        self.has_snapshot = true;
         self.segment = extent.last_segment();
         let path = log.path().join(SNAPSHOT);
         if let Err(error) = checked_file::replace(&path, &self.to_snapshot(extent.end())) {

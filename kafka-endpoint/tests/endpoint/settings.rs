@@ -293,12 +293,12 @@ fn a_compacted_topic_keeps_each_keys_last_value_and_its_producers() {
     let retry = |client: &mut Client, from| client.produce("t", keyed(b"k", b"again", Some(from)));
     assert_eq!(retry(&mut client, (1, 0)), Ok(0));
     assert_eq!(retry(&mut server.restart(), (1, 0)), Ok(0));
-    // Without the snapshot, only the header of each producer's last batch is left to go by.
+    // Without the snapshot, the headers of each producer's last batches are left to go by.
     server.endpoint.close().unwrap();
     fs::remove_file(server.path("t-0/penstock.producers")).unwrap();
     let mut client = server.restart();
     let answers = [(1, 0), (1, 1), (1, 3), (2, 1)].map(|from| retry(&mut client, from));
-    assert_eq!(answers, [Err(45), Ok(1), Err(45), Ok(3)]);
+    assert_eq!(answers, [Ok(0), Ok(1), Err(45), Ok(3)]);
     assert_eq!(client.fetch_all(), [[3]]);
     assert_eq!(retry(&mut client, (1, 2)), Ok(4));
 }
@@ -310,11 +310,10 @@ fn compaction_after_a_crash_hides_no_batch_from_a_producer_that_sends_it_again()
     client.create_t(1, &["cleanup.policy=compact", "max.compaction.lag.ms=1"]);
     let sent = [0, 1, 2].map(|sequence| keyed(b"k", &[sequence], Some((1, sequence.into()))));
     assert_eq!(client.produce("t", sent[0].clone()), Ok(0));
-    let snapshot = fs::read(server.path("t-0/penstock.producers")).unwrap();
 
-    // This is what a crash leaves: the first snapshot, and batches that no answer was sent for.
+    // This is what a crash leaves: no snapshot, and batches that no answer was sent for.
     server.endpoint.close().unwrap();
-    fs::write(server.path("t-0/penstock.producers"), snapshot).unwrap();
+    fs::remove_file(server.path("t-0/penstock.producers")).unwrap();
     let log = Log::builder(Durability::OperatingSystem).open(server.path("t-0")).unwrap();
     for batch in &sent[1..] {
         log.append_batch(&Batch::parse(batch).unwrap().unwrap()).unwrap();
@@ -324,6 +323,23 @@ fn compaction_after_a_crash_hides_no_batch_from_a_producer_that_sends_it_again()
     let mut client = server.restart();
     eventually(|| client.fetch_all() == [[2]]);
     assert_eq!(sent.map(|batch| client.produce("t", batch)), [Ok(0), Ok(1), Ok(2)]);
+}
+
+#[test]
+fn the_log_of_a_job_that_is_down_is_read_and_left_free() {
+    let mut server = Server::new();
+    let settings = Log::builder(Durability::OperatingSystem);
+    let path = server.path("t-0");
+    let mut sink = settings.open(&path).unwrap().sink(None).unwrap();
+    sink.append(&NewRecord::new(b"result")).unwrap();
+    let position = sink.prepare(1).unwrap();
+    drop(sink);
+
+    let mut client = server.restart();
+    assert_eq!(client.fetch("t", 0).unwrap(), [b"result"]);
+    assert_eq!(client.produce("t", batch(b"v", None)), Err(29));
+    assert_eq!(client.set(&["retention.ms=1"]), 29);
+    settings.open(&path).unwrap().sink(Some(position)).unwrap();
 }
 
 #[test]

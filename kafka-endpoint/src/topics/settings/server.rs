@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use penstock::batch::BATCH_SIZE_MAX;
-use penstock::log::{CompactionOptions, LogBuilder};
+use penstock::log::LogBuilder;
 
 use super::definitions::*;
 use crate::EndpointBuilder;
@@ -38,15 +38,13 @@ impl ServerSettings {
             (SEGMENT_MS, millis(config.segment_age).to_string()),
             (TIMESTAMP_TYPE, time.to_owned()),
         ]);
-        // Options for compaction cannot be read back, and no value is better than a wrong one.
-        if compaction.is_some_and(|it| it.map_bytes(0) != CompactionOptions::new().map_bytes(0)) {
-            let unknown = [
-                DELETE_RETENTION_MS,
-                MAX_COMPACTION_LAG_MS,
-                MIN_CLEANABLE_DIRTY_RATIO,
-                MIN_COMPACTION_LAG_MS,
-            ];
-            values.retain(|name, _| !unknown.contains(name));
+        if let Some(compaction) = compaction.map(|options| options.config()) {
+            values.extend([
+                (DELETE_RETENTION_MS, millis(compaction.tombstone_retention).to_string()),
+                (MAX_COMPACTION_LAG_MS, compaction.max_lag.map_or(i64::MAX, millis).to_string()),
+                (MIN_CLEANABLE_DIRTY_RATIO, format!("{:?}", compaction.min_dirty_ratio)),
+                (MIN_COMPACTION_LAG_MS, millis(compaction.min_lag).to_string()),
+            ]);
         }
         Self {
             logs: endpoint.logs,

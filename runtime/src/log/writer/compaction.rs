@@ -38,8 +38,8 @@ impl CompactionOptions {
         self
     }
 
-    /// How long the header of a producer's last batch stays once its records have gone. It tells a server
-    /// which sequence number comes next. A day by default. (`producer.id.expiration.ms`)
+    /// How long the headers of a producer's last five batches stay once their records have gone. They
+    /// let a server know a retry. A day by default. (`producer.id.expiration.ms`)
     pub const fn producer_retention(mut self, time: Duration) -> Self {
         self.config.producer_retention = time;
         self
@@ -71,6 +71,11 @@ impl CompactionOptions {
     pub const fn map_bytes(mut self, bytes: usize) -> Self {
         self.map_bytes = bytes;
         self
+    }
+
+    #[doc(hidden)]
+    pub fn config(&self) -> CompactionConfig {
+        self.config
     }
 
     pub(super) fn check(&self) -> Result<(), LogError> {

@@ -23,8 +23,8 @@ pub struct CompactionConfig {
     /// Compaction is also due once more than this share of the bytes has not been compacted yet.
     /// 0.5 by default. (`min.cleanable.dirty.ratio`)
     pub min_dirty_ratio: f64,
-    /// How long the header of a producer's last batch stays once its records have gone. It tells a
-    /// server which sequence number comes next. A day by default. (`producer.id.expiration.ms`)
+    /// How long the headers of a producer's last five batches stay once their records have gone. They
+    /// let a server know a retry. A day by default. (`producer.id.expiration.ms`)
     pub producer_retention: Duration,
 }
 

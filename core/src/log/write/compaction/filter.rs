@@ -67,7 +67,7 @@ impl Filter<'_, '_> {
             unchanged => unchanged,
         };
         let has_waited = tally.dropped == 0 && is_expired;
-        if tally.kept == 0 && (has_waited || !self.survey.is_last_of_producer(header)) {
+        if tally.kept == 0 && (has_waited || !self.survey.is_needed_for_producer(header)) {
             return Ok((Verdict::Drop, tally.dropped));
         }
         // An old format is always rewritten, because its header hides where its offsets begin.
@@ -119,7 +119,7 @@ impl Filter<'_, '_> {
 
     /// A marker may be all that is left to show its producer's epoch.
     fn marker_retention(&self, header: &BatchHeader) -> Duration {
-        match self.survey.is_last_of_producer(header) {
+        match self.survey.is_needed_for_producer(header) {
             true => self.config.tombstone_retention.max(self.config.producer_retention),
             false => self.config.tombstone_retention,
         }

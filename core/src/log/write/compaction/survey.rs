@@ -8,6 +8,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use super::map::{OffsetMap, entries_in};
 use crate::batch::{BatchHeader, Marker};
 
+/// An idempotent producer may have this many batches unanswered, and send each of them again.
+const BATCHES_IN_FLIGHT: u8 = 5;
+
 /// Some offsets at which a producer has batches.
 #[derive(Clone, Copy, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
@@ -29,7 +32,7 @@ pub(super) struct Survey<'m> {
     open: Spans<'m>,
     /// The records of aborted transactions, and the markers that have outlived their transactions.
     obsolete: Spans<'m>,
-    /// The last offset of each producer's last batch of records.
+    /// The last offsets of each producer's last batches of records, each in a place of its own.
     last_batches: OffsetMap<'m>,
     /// What happens from this offset on is not known, because a list was full.
     overflow: Option<u64>,
@@ -63,7 +66,8 @@ impl<'m> Survey<'m> {
     pub(super) fn add_batch(&mut self, header: &BatchHeader) {
         let Some(producer) = header.producer() else { return };
         // A producer for whom there is no room has the headers of all its batches kept.
-        self.last_batches.insert(&producer.id.to_ne_bytes(), header.last_offset());
+        let (_, oldest) = self.oldest_of_last_batches(producer.id, header);
+        self.last_batches.insert(&oldest, header.last_offset());
         if !header.is_transactional() {
             return;
         }
@@ -134,12 +138,29 @@ impl<'m> Survey<'m> {
         spans[..after].last().is_some_and(|span| span.producer == producer.id && span.end > offset)
     }
 
-    /// Whether the batch may be all that says how far its producer has come.
-    pub(super) fn is_last_of_producer(&self, header: &BatchHeader) -> bool {
+    /// Whether a server may need the batch's header, to know a retry or the next sequence number. A
+    /// marker counts only if its producer has no batch of records.
+    pub(super) fn is_needed_for_producer(&self, header: &BatchHeader) -> bool {
         header.producer().is_some_and(|producer| {
-            let last = self.last_batches.get(&producer.id.to_ne_bytes());
-            last.is_none_or(|last| last == header.last_offset())
+            let (oldest, _) = self.oldest_of_last_batches(producer.id, header);
+            oldest.is_none_or(|oldest| !header.is_control() && oldest <= header.last_offset())
         })
+    }
+
+    /// Its last offset and its place. A free place comes first. A transaction's batch is never sent
+    /// again after its marker, so such a producer has only one place.
+    fn oldest_of_last_batches(
+        &self,
+        producer: i64,
+        header: &BatchHeader,
+    ) -> (Option<u64>, [u8; 9]) {
+        let places = if header.is_transactional() { 0..1 } else { 1..1 + BATCHES_IN_FLIGHT };
+        let look_up = |place| {
+            let mut key = [place; 9];
+            key[1..].copy_from_slice(&producer.to_ne_bytes());
+            (self.last_batches.get(&key), key)
+        };
+        places.map(look_up).min().unwrap_or_default()
     }
 
     fn find_open(&self, producer: i64) -> Result<usize, usize> {

@@ -83,10 +83,10 @@ public final class KafkaBench {
         log.roll();
         log.updateHighWatermark(log.logEndOffset());
         if (cleaner == null) {
-            var defaults = new CleanerConfig(true);
-            var throttler = new Throttler(defaults.maxIoBytesPerSecond, 300, "cleaner-io", "bytes", Time.SYSTEM);
-            cleaner = new Cleaner(0, new SkimpyOffsetMap((int) defaults.dedupeBufferSize), defaults.ioBufferSize / 2,
-                    defaults.maxMessageSize, defaults.dedupeBufferLoadFactor, throttler, Time.SYSTEM, partition -> {});
+            var map = new SkimpyOffsetMap((int) CleanerConfig.LOG_CLEANER_DEDUPE_BUFFER_SIZE);
+            var throttler = new Throttler(CleanerConfig.LOG_CLEANER_IO_MAX_BYTES_PER_SECOND, 300, "cleaner-io", "bytes", Time.SYSTEM);
+            cleaner = new Cleaner(0, map, CleanerConfig.LOG_CLEANER_IO_BUFFER_SIZE / 2, log.config().maxMessageSize(),
+                    CleanerConfig.LOG_CLEANER_DEDUPE_BUFFER_LOAD_FACTOR, throttler, Time.SYSTEM, partition -> {});
         }
 
         long start = System.nanoTime();

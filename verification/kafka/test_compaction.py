@@ -84,7 +84,7 @@ class Compaction(WordCountCase):
         names = ",".join(str(it) for it in files)
         for mode in ("--deep-iteration", "--index-sanity-check", "--verify-index-only"):
             output, complaints = run_java("kafka.tools.DumpLogSegments", mode, "--files", names)
-            # The tool lists the offsets that have no record, as it does after a broker's compaction.
+            # The tool lists the offsets that have no record, as after a broker's compaction.
             gaps = r"Non-consecutive offsets in .*\n(  \d+ is followed by \d+\n)+"
             self.assertEqual(re.sub(gaps, "", complaints), "", mode)
             self.assertNotRegex(output, "isvalid: false|invalid bytes|Exception")

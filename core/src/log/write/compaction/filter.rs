@@ -7,7 +7,7 @@
 use core::time::Duration;
 
 use super::config::CompactionConfig;
-use super::map::OffsetMap;
+use super::map::{Digest, OffsetMap};
 use super::survey::Survey;
 use crate::batch::{Batch, BatchError, BatchHeader, Codecs, Record, Remainder};
 use crate::log::write::log::millis;
@@ -54,10 +54,10 @@ impl Filter<'_, '_> {
         let is_aborted = is_mapped && self.survey.is_obsolete(header);
         let old_horizon = header.delete_horizon();
         let is_expired = old_horizon.is_some_and(|horizon| horizon <= self.now);
-        let keeps = |record: &Record<'_>| !is_aborted && self.keeps(record, is_expired);
+        let keeps = |record: &Record<'_>, key| !is_aborted && self.keeps(record, key, is_expired);
 
         let mut remainder = Remainder::new(header, floor, old_horizon, buffer);
-        let tally = copy_records(batch, &mut remainder, codecs, keeps)?;
+        let tally = self.copy_records(batch, &mut remainder, codecs, keeps)?;
         let horizon = match old_horizon {
             _ if tally.kept == 0 && tally.dropped > 0 => self.producer_horizon(),
             None if tally.kept == 0 => self.producer_horizon(),
@@ -78,15 +78,42 @@ impl Filter<'_, '_> {
             // Each record's time is stored as its distance from the horizon.
             remainder = remainder.restart(horizon);
             if tally.kept > 0 {
-                copy_records(batch, &mut remainder, codecs, keeps)?;
+                self.copy_records(batch, &mut remainder, codecs, keeps)?;
             }
         }
         Ok((Verdict::Replace(remainder.finish(codecs)?), tally.dropped))
     }
 
     #[inline]
-    fn keeps(&self, record: &Record<'_>, is_expired: bool) -> bool {
-        match record.key {
+    fn copy_records(
+        &self,
+        batch: &Batch<'_>,
+        remainder: &mut Remainder<'_>,
+        codecs: &mut dyn Codecs,
+        keeps: impl Fn(&Record<'_>, Option<Digest>) -> bool,
+    ) -> Result<Tally, BatchError> {
+        let mut tally = Tally::default();
+        let mut records = batch.records(codecs)?;
+        loop {
+            let read = self.keys.read_ahead(&mut records)?;
+            if read.is_empty() {
+                return Ok(tally);
+            }
+            for (record, key) in &read {
+                if keeps(record, *key) {
+                    remainder.push(record)?;
+                    tally.kept += 1;
+                    tally.has_tombstone |= key.is_some() && record.value.is_none();
+                } else {
+                    tally.dropped += 1;
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn keeps(&self, record: &Record<'_>, key: Option<Digest>, is_expired: bool) -> bool {
+        match key {
             _ if record.offset < self.start_offset => false,
             Some(key) if record.offset < self.end_offset => {
                 let is_last = self.keys.get(key).is_none_or(|last| last <= record.offset);
@@ -113,7 +140,7 @@ impl Filter<'_, '_> {
         }
         let horizon = Some(self.after(self.marker_retention(header)));
         let mut remainder = Remainder::new(header, header.base_offset(), horizon, buffer);
-        copy_records(batch, &mut remainder, codecs, |_| true)?;
+        self.copy_records(batch, &mut remainder, codecs, |_, _| true)?;
         Ok(Verdict::Replace(remainder.finish(codecs)?))
     }
 
@@ -132,25 +159,4 @@ impl Filter<'_, '_> {
     fn after(&self, retention: Duration) -> i64 {
         self.now.saturating_add(millis(retention))
     }
-}
-
-#[inline]
-fn copy_records(
-    batch: &Batch<'_>,
-    remainder: &mut Remainder<'_>,
-    codecs: &mut dyn Codecs,
-    keeps: impl Fn(&Record<'_>) -> bool,
-) -> Result<Tally, BatchError> {
-    let mut tally = Tally::default();
-    for record in batch.records(codecs)? {
-        let record = record?;
-        if keeps(&record) {
-            remainder.push(&record)?;
-            tally.kept += 1;
-            tally.has_tombstone |= record.key.is_some() && record.value.is_none();
-        } else {
-            tally.dropped += 1;
-        }
-    }
-    Ok(tally)
 }

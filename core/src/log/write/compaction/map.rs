@@ -1,11 +1,22 @@
 //! A map from keys to offsets, in memory of a fixed size.
 
+use core::ops::Range;
+
 use siphasher::sip128::SipHasher13;
 use zerocopy::native_endian::{U64, U128};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-/// A key is known only by its digest, so two keys with one digest would cost a record. With 128 bits
-/// and a seed, that neither happens by chance nor can be arranged.
+use crate::batch::{BatchError, Record, Records};
+use crate::memory::prefetch_for_writing;
+
+/// A chip has neither a cache nor the stack for more.
+const READ_AHEAD: usize = if cfg!(feature = "std") { 16 } else { 1 };
+
+/// A key is known only by this, so two keys with one digest would cost a record. With 128 bits and a
+/// seed, that neither happens by chance nor can be arranged.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Digest(u128);
+
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
 struct Slot {
@@ -46,33 +57,81 @@ impl<'m> OffsetMap<'m> {
         self.room = self.slots - self.slots.div_ceil(5);
     }
 
+    /// Also starts to fetch the key's slot from memory.
+    #[inline]
+    pub(super) fn digest(&self, key: &[u8]) -> Digest {
+        let digest = Digest(self.hasher.hash(key).as_u128());
+        prefetch_for_writing(self.memory[self.home_of(digest)].as_bytes(), 0);
+        digest
+    }
+
     /// Returns false if the key is new and the map is full.
     #[inline]
-    pub(super) fn insert(&mut self, key: &[u8], offset: u64) -> bool {
-        let digest = self.hasher.hash(key).as_u128();
+    pub(super) fn insert(&mut self, digest: Digest, offset: u64) -> bool {
         let slot = &mut self.memory[self.find(digest)];
         if slot.next_offset == 0 {
             if self.room == 0 {
                 return false;
             }
             self.room -= 1;
-            slot.digest.set(digest);
+            slot.digest.set(digest.0);
         }
         slot.next_offset.set(offset + 1);
         true
     }
 
+    /// Adds the keys of those records that are among `offsets`. Returns the offset of the first for which
+    /// there is no room.
+    pub(super) fn insert_all(
+        &mut self,
+        mut records: Records<'_>,
+        offsets: Range<u64>,
+    ) -> Result<Option<u64>, BatchError> {
+        loop {
+            let read = self.read_ahead(&mut records)?;
+            if read.is_empty() {
+                return Ok(None);
+            }
+            for &(Record { offset, .. }, digest) in &read {
+                if let Some(digest) = digest.filter(|_| offsets.contains(&offset))
+                    && !self.insert(digest, offset)
+                {
+                    return Ok(Some(offset));
+                }
+            }
+        }
+    }
+
     #[inline]
-    pub(super) fn get(&self, key: &[u8]) -> Option<u64> {
-        let digest = self.hasher.hash(key).as_u128();
+    pub(super) fn get(&self, digest: Digest) -> Option<u64> {
         self.memory[self.find(digest)].next_offset.get().checked_sub(1)
+    }
+
+    /// Reads the next few records, and digests their keys. Nearly every slot of a large map is a cache
+    /// miss, and this way the processor waits for several at once.
+    #[inline]
+    pub(super) fn read_ahead<'r>(
+        &self,
+        records: &mut Records<'r>,
+    ) -> Result<heapless::Vec<(Record<'r>, Option<Digest>), READ_AHEAD>, BatchError> {
+        let mut read = heapless::Vec::new();
+        for record in records.take(READ_AHEAD) {
+            let record = record?;
+            read.extend([(record, record.key.map(|key| self.digest(key)))]);
+        }
+        Ok(read)
+    }
+
+    #[inline]
+    fn home_of(&self, digest: Digest) -> usize {
+        (((digest.0 >> 64) * self.slots as u128) >> 64) as usize
     }
 
     /// The slot that has the digest, or else the free one in which it belongs.
     #[inline]
-    fn find(&self, digest: u128) -> usize {
-        let mut at = (((digest >> 64) * self.slots as u128) >> 64) as usize;
-        while self.memory[at].next_offset != 0 && self.memory[at].digest != digest {
+    fn find(&self, digest: Digest) -> usize {
+        let mut at = self.home_of(digest);
+        while self.memory[at].next_offset != 0 && self.memory[at].digest != digest.0 {
             at = if at + 1 == self.slots { 0 } else { at + 1 };
         }
         at

@@ -196,16 +196,7 @@ impl<'m> Compaction<'m> {
                     continue;
                 }
                 full_at = input.with_batch(&header, |batch| {
-                    for record in batch.records(codecs)? {
-                        let record = record?;
-                        if let Some(key) = record.key
-                            && (start..end).contains(&record.offset)
-                            && !self.keys.insert(key, record.offset)
-                        {
-                            return Ok(Some(record.offset));
-                        }
-                    }
-                    Ok(None)
+                    Ok(self.keys.insert_all(batch.records(codecs)?, start..end)?)
                 })?;
             }
             if full_at.is_some() {

@@ -5,7 +5,7 @@ use core::ops::Range;
 use zerocopy::native_endian::{I64, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::map::{OffsetMap, entries_in};
+use super::map::{Digest, OffsetMap, entries_in};
 use crate::batch::{BatchHeader, Marker};
 
 /// An idempotent producer may have this many batches unanswered, and send each of them again.
@@ -67,7 +67,7 @@ impl<'m> Survey<'m> {
         let Some(producer) = header.producer() else { return };
         // A producer for whom there is no room has the headers of all its batches kept.
         let (_, oldest) = self.oldest_of_last_batches(producer.id, header);
-        self.last_batches.insert(&oldest, header.last_offset());
+        self.last_batches.insert(oldest, header.last_offset());
         if !header.is_transactional() {
             return;
         }
@@ -149,16 +149,13 @@ impl<'m> Survey<'m> {
 
     /// Its last offset and its place. A free place comes first. A transaction's batch is never sent
     /// again after its marker, so such a producer has only one place.
-    fn oldest_of_last_batches(
-        &self,
-        producer: i64,
-        header: &BatchHeader,
-    ) -> (Option<u64>, [u8; 9]) {
+    fn oldest_of_last_batches(&self, producer: i64, header: &BatchHeader) -> (Option<u64>, Digest) {
         let places = if header.is_transactional() { 0..1 } else { 1..1 + BATCHES_IN_FLIGHT };
         let look_up = |place| {
             let mut key = [place; 9];
             key[1..].copy_from_slice(&producer.to_ne_bytes());
-            (self.last_batches.get(&key), key)
+            let digest = self.last_batches.digest(&key);
+            (self.last_batches.get(digest), digest)
         };
         places.map(look_up).min().unwrap_or_default()
     }

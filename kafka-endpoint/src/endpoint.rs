@@ -29,7 +29,7 @@ pub struct Endpoint {
 pub(crate) struct Broker {
     pub(crate) settings: EndpointBuilder,
     pub(crate) topics: Topics,
-    pub(crate) groups: Mutex<Groups>,
+    pub(crate) groups: Arc<Mutex<Groups>>,
     pub(crate) offsets: Arc<Offsets>,
     pub(crate) budget: Budget,
     pub(crate) files: FileBudget,
@@ -49,10 +49,11 @@ impl Endpoint {
         broker_root::prepare(&settings.root).map_err(explain)?;
         // The lock on this log keeps other endpoints out, so it comes before any change to a topic.
         let offsets = Arc::new(Offsets::open(&settings.root)?);
+        let groups = Arc::new(Mutex::new(Groups::new()));
         let broker = Arc::new(Broker {
-            topics: Topics::open(&settings, offsets.clone()).map_err(explain)?,
+            topics: Topics::open(&settings, offsets.clone(), groups.clone()).map_err(explain)?,
             offsets,
-            groups: Mutex::new(Groups::new()),
+            groups,
             budget: Budget::new(settings.request_memory),
             files: FileBudget::new(),
             closing: watch::Sender::new(()),

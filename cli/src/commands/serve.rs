@@ -89,10 +89,10 @@ struct Segments {
     /// The size of a full segment
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = options::size)]
     segment_bytes: usize,
-    /// Delete a partition's old segments while this much remains [default: keep all]
+    /// Delete a partition's old segments while this much remains, unless its topic says otherwise [default: keep all]
     #[arg(long, value_name = "SIZE", value_parser = options::size)]
     retention_bytes: Option<usize>,
-    /// Delete a segment when its latest record is this old [default: keep all]
+    /// Delete a segment when its latest record is this old, unless its topic says otherwise [default: keep all]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     retention: Option<Duration>,
 }

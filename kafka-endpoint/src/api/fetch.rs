@@ -65,12 +65,13 @@ impl FileBudget {
         Self(Arc::new(Semaphore::new((limit / 16).min(1 << 20) as usize)))
     }
 
-    fn is_spent(&self) -> bool {
-        self.0.available_permits() == 0
+    /// A response gets no more than it leaves, so a client that stalls cannot take all.
+    fn allows_more_than(&self, held: usize) -> bool {
+        held < self.0.available_permits()
     }
 
-    fn take_one(&self) -> Option<OwnedSemaphorePermit> {
-        self.0.clone().try_acquire_owned().ok()
+    fn take_one(&self, held: usize) -> Option<OwnedSemaphorePermit> {
+        self.allows_more_than(held).then(|| self.0.clone().try_acquire_owned().ok())?
     }
 }
 
@@ -203,10 +204,12 @@ impl Round {
         let limit = (max_bytes.max(0) as usize).min(fetch.max_bytes.saturating_sub(self.bytes));
         let partition = fetch.partition(topic, index)?;
         self.changes.push(Box::pin(partition.changed()));
-        let log = &partition.to_read().await?.log;
+        let opened = partition.to_read().await?;
+        let log = &opened.log;
         // Looking for records costs a search of files, so it is left out where none could be sent. The
         // client asks for them again.
-        let is_full = self.bytes > 0 && (limit == 0 || broker.files.is_spent());
+        let has_files = broker.files.allows_more_than(self.open_files.len());
+        let is_full = self.bytes > 0 && (limit == 0 || !has_files);
         let is_passed_over = is_full
             && log.extent().is_ok_and(|it| {
                 (it.start_offset()..it.end_offset()).contains(&offset.cast_unsigned())
@@ -224,14 +227,14 @@ impl Round {
             // It is being truncated, and the client tries again at this code.
             Poll::Pending => return Err(Code::NotLeaderOrFollower),
         };
-        let stable = fetch.isolation.cut(log, &mut plan).map_err(Code::storage)?;
+        let stable = fetch.isolation.cut(&opened, &mut plan).await.map_err(Code::storage)?;
         if plan.range.is_some() {
             self.is_final |= log.extent().is_ok_and(|it| it.last_segment() != plan.info.segment);
         }
         // Only the first partition that has records may exceed the limits, so that clients progress.
         plan.range.take_if(|_| self.bytes > 0 && plan.first_batch_size > limit);
         if plan.range.is_some() && self.bytes > 0 {
-            match broker.files.take_one() {
+            match broker.files.take_one(self.open_files.len()) {
                 Some(permit) => self.open_files.push(permit),
                 None => {
                     // The client asks again for these records, as it does when a response is full.

@@ -1,8 +1,8 @@
 //! Whether a consumer sees the records of transactions that are still open.
 
 use penstock::log::{self, FetchPlan, ReadOnlyLog, Stable};
-use tokio::task::block_in_place;
 
+use crate::topics::Opened;
 use crate::wire::{Decode, Decoder, Dismissal};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -15,22 +15,27 @@ pub(super) enum Isolation {
 
 impl Isolation {
     /// The offset before which a consumer reads.
-    pub(super) fn end(self, log: &ReadOnlyLog) -> Result<u64, log::Error> {
+    pub(super) async fn end(self, opened: &Opened) -> Result<u64, log::Error> {
+        let log = &opened.log;
         match self {
             Self::ReadUncommitted => Ok(log.extent()?.end_offset()),
             Self::ReadCommitted => match log.known_stable_offset() {
                 Some(offset) => Ok(offset),
-                None => block_in_place(|| log.stable_offset()),
+                None => opened.scan(ReadOnlyLog::stable_offset).await,
             },
         }
     }
 
     /// Cuts a plan to what a consumer may read, and returns what it is told of transactions.
-    pub(super) fn cut(self, log: &ReadOnlyLog, plan: &mut FetchPlan) -> Result<Stable, log::Error> {
-        match (self, log.known_stable_offset()) {
-            (Self::ReadCommitted, Some(_)) => log.keep_stable(plan),
+    pub(super) async fn cut(
+        self,
+        opened: &Opened,
+        plan: &mut FetchPlan,
+    ) -> Result<Stable, log::Error> {
+        match (self, opened.log.known_stable_offset()) {
+            (Self::ReadCommitted, Some(_)) => opened.log.keep_stable(plan),
             // It has to read the headers of batches first, perhaps those of the whole log.
-            (Self::ReadCommitted, None) => block_in_place(|| log.keep_stable(plan)),
+            (Self::ReadCommitted, None) => opened.scan(|log| log.keep_stable(plan)).await,
             // This consumer has no use for the stable offset, so that is not worth a scan.
             (Self::ReadUncommitted, known) => {
                 let offset = known.unwrap_or(u64::MAX).min(plan.info.end_offset);

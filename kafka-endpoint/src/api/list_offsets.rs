@@ -58,17 +58,20 @@ async fn find(
     target: Target,
     isolation: Isolation,
 ) -> Result<Option<(u64, i64)>, Code> {
-    let log = &broker.topics.partition(topic, index)?.to_read().await?.log;
-    let end = || isolation.end(log).map_err(Code::storage);
+    let opened = broker.topics.partition(topic, index)?.to_read().await?;
+    let log = &opened.log;
     let record = match target {
         Target::Start => {
             return Ok(Some((log.extent().map_err(Code::storage)?.start_offset(), NO_TIME)));
         }
-        Target::End => return Ok(Some((end()?, NO_TIME))),
+        Target::End => {
+            return Ok(Some((isolation.end(&opened).await.map_err(Code::storage)?, NO_TIME)));
+        }
         Target::GreatestTime => broker.decompress(|| log.find_latest()).await,
         Target::Time(time) => broker.decompress(|| log.find_time(time)).await,
     };
     let Some((offset, time)) = record.map_err(Code::storage)? else { return Ok(None) };
     // A record that the client may not read yet is not found.
-    Ok((offset < end()?).then_some((offset, time)))
+    let end = isolation.end(&opened).await.map_err(Code::storage)?;
+    Ok((offset < end).then_some((offset, time)))
 }

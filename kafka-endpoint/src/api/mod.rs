@@ -74,8 +74,24 @@ fn millis(count: i32) -> Duration {
 
 /// Whether the request may wait for long, and is pointless once its client has left.
 pub(crate) fn only_waits(request: &[u8]) -> bool {
-    let api = Decoder::new(request).get().ok().and_then(Served::with_key).map(|it| it.api);
-    matches!(api, Some(Api::Fetch | Api::JoinGroup | Api::SyncGroup))
+    matches!(api_of(request), Some(Api::Fetch | Api::JoinGroup | Api::SyncGroup))
+}
+
+/// Whether the request changes topics in several steps, and so must not be dropped between them.
+pub(crate) fn changes_topics(request: &[u8]) -> bool {
+    use Api::{
+        AlterConfigs, CreatePartitions, CreateTopics, DeleteTopics, IncrementalAlterConfigs,
+    };
+    matches!(
+        api_of(request),
+        Some(
+            AlterConfigs | CreatePartitions | CreateTopics | DeleteTopics | IncrementalAlterConfigs
+        )
+    )
+}
+
+fn api_of(request: &[u8]) -> Option<Api> {
+    Decoder::new(request).get().ok().and_then(Served::with_key).map(|it| it.api)
 }
 
 /// Returns the response, unless the client wants none.

@@ -181,6 +181,17 @@ impl Groups {
         }
     }
 
+    /// Sends whoever may be reading `topic` back to their commits, by making them join again.
+    pub(crate) fn dismiss_readers(&mut self, topic: &str) {
+        self.dismiss_members(|group| group.subscribed_topics().is_none_or(|it| it.contains(topic)));
+    }
+
+    fn dismiss_members(&mut self, matches: impl Fn(&Group) -> bool) {
+        for (name, group) in Vec::from_iter(self.live.extract_if(.., |_, group| matches(group))) {
+            self.keep_empty(&name, group.emptied());
+        }
+    }
+
     /// Brings back a stored group. One for which there is no room is forgotten.
     fn restore(&mut self, name: &str, record: &Record<'_>, now: Instant) {
         if record.members.is_empty() {

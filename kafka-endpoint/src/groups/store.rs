@@ -2,13 +2,17 @@
 //!
 //! Losing this log loses no record and no commit: members are then unknown, and join again. So the
 //! endpoint starts without a log that it cannot read, and groups go on while the disk refuses them.
+//!
+//! Members are restored only within one boot of the machine. A power cut may take records that they
+//! have read, and if they went on from where they were, they would skip those that get the same
+//! offsets. Joining again sends them back to their commits, which are durable with their records.
 
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use penstock::batch::NewRecord;
 use penstock::log::{self, Durability, Log, LogError, ReadOnlyLog, ReadOptions};
@@ -25,6 +29,9 @@ use crate::lock;
 /// Inside the log of commits, no client and no earlier release takes the log for a topic, and it
 /// moves along when a broker sets that log aside.
 const DIRECTORY: &str = "groups";
+/// A copy of the kernel's id of the boot in which the log was last rewritten.
+const BOOT_FILE: &str = "penstock.boot";
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 const SEGMENT_BYTES: u64 = 1 << 20;
 /// The log is rewritten once it has this many bytes more than twice those of its latest records.
 const SLACK: usize = 1 << 20;
@@ -68,6 +75,9 @@ pub(crate) fn keep_stored(broker: &Arc<Broker>, runtime: &Runtime) {
     for (name, bytes) in store.in_order() {
         let record = Record::decode(bytes).expect("it was checked when it was loaded");
         groups.restore(name, &record, Instant::now());
+    }
+    if !store.is_of_this_boot() {
+        groups.dismiss_members(|_| true);
     }
     runtime.spawn(store.run(broker.clone(), broker.closing.subscribe()));
 }
@@ -134,6 +144,20 @@ impl Store {
         Ok(())
     }
 
+    fn is_of_this_boot(&self) -> bool {
+        let stored = fs::read(self.path.join(BOOT_FILE));
+        stored.is_ok_and(|stored| fs::read(BOOT_ID).is_ok_and(|current| stored == current))
+    }
+
+    /// The log must no longer have the members of an earlier boot. The file needs no sync, since it
+    /// means nothing after a power cut.
+    fn note_boot(&self) -> io::Result<()> {
+        match fs::read(BOOT_ID) {
+            Ok(id) if !self.is_of_this_boot() => fs::write(self.path.join(BOOT_FILE), id),
+            _ => Ok(()),
+        }
+    }
+
     fn in_order(&self) -> impl Iterator<Item = (&str, &[u8])> {
         let mut all = Vec::from_iter(&self.latest);
         all.sort_unstable_by_key(|(_, stored)| stored.serial);
@@ -175,7 +199,9 @@ impl Store {
             Some(log) => self.rewrite(log)?,
             None => {
                 let log = self.open()?;
-                self.rewrite(log)?
+                let log = self.rewrite(log)?;
+                self.note_boot()?;
+                log
             }
         };
         self.log = Some(log);

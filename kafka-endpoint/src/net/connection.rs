@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::TcpStream;
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 use tokio::time::timeout;
 
 use super::socket::Socket;
@@ -31,6 +31,8 @@ pub(super) struct Connection {
     pub(super) peer: SocketAddr,
     pub(super) advertised: Advertised,
     pub(super) evicted: Arc<Notify>,
+    /// An eviction waits while this is held.
+    pub(super) changing_topics: Mutex<()>,
 }
 
 /// While this lives, the listener may evict the connection to make room.
@@ -59,7 +61,7 @@ impl Connection {
         let end = tokio::select! {
             biased;
             Err(end) = self.secure(stream, stranger) => end,
-            () = self.evicted.notified() => Dismissal("it stalled while others needed room").into(),
+            () = self.eviction() => Dismissal("it stalled while others needed room").into(),
         };
         match end {
             End::Dismissed(_) | End::Refused(..) => {
@@ -67,6 +69,11 @@ impl Connection {
             }
             _ => tracing::debug!("the Kafka client at {} has gone: {end}", self.peer),
         }
+    }
+
+    async fn eviction(&self) {
+        self.evicted.notified().await;
+        drop(self.changing_topics.lock().await);
     }
 
     async fn secure(&self, stream: TcpStream, stranger: Arc<Stranger>) -> Result<(), End> {
@@ -92,6 +99,10 @@ impl Connection {
             let patience = if stranger.is_some() { GREETING_TIMEOUT } else { IDLE_TIMEOUT };
             let request = timeout(patience, self.read(&mut socket, &mut lease)).await??;
             stranger = None;
+            let changing_topics = match api::changes_topics(&request) {
+                true => Some(self.changing_topics.lock().await),
+                false => None,
+            };
             let response = tokio::select! {
                 biased;
                 response = api::answer(&client, &request, &mut lease) => {
@@ -99,7 +110,7 @@ impl Connection {
                 }
                 left = has_left(&mut socket), if api::only_waits(&request) => return Err(left.into()),
             };
-            drop(request);
+            drop((request, changing_topics));
             if let Some(response) = response {
                 lease.charge(response.bytes.len() + size_of_val(&response.ranges[..]))?;
                 timeout(IDLE_TIMEOUT, socket.get_mut().send(response)).await??;

@@ -82,7 +82,8 @@ async fn accept(
         let advertised = advertised.clone().unwrap_or_else(reached);
         let evicted = Arc::new(Notify::new());
         let stranger = strangers.add(&evicted);
-        let connection = Connection { broker: broker.clone(), peer, advertised, evicted };
+        let (broker, changing_topics) = (broker.clone(), Default::default());
+        let connection = Connection { broker, peer, advertised, evicted, changing_topics };
         connections.spawn(connection.run(stream, stranger));
     }
 }

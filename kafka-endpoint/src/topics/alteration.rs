@@ -57,7 +57,8 @@ impl Topics {
             return Ok(());
         }
 
-        let saved = self.disk.run(|| TopicFile { id, settings }.save(&first)).await;
+        let file = TopicFile { name: topic.to_owned(), id, settings };
+        let saved = self.disk.run(|| file.save(&first)).await;
         saved.map_err(|error| Code::storage(format_args!("cannot alter {topic}: {error}")))?;
         shared.set_policy(Arc::new(policy));
         // Another program may have added partitions meanwhile.

@@ -47,7 +47,8 @@ impl Topics {
             return Ok(id::random());
         }
         let create = || {
-            let file = TopicFile { id: id::random(), settings: self.or_lost(topic, settings) };
+            let settings = self.or_lost(topic, settings);
+            let file = TopicFile { name: topic.to_owned(), id: id::random(), settings };
             // A collector takes over only a directory that has nothing but an empty segment.
             let is_left_bare = self.is_beside_collector && file.settings.is_empty();
             let created = self.root.create(topic, count, (!is_left_bare).then_some(&file));

@@ -8,9 +8,13 @@ use std::sync::Arc;
 
 use super::Topics;
 use super::catalog::Topic;
+use super::closing::close_all;
 use super::tombstone::Tombstone;
 use crate::lock;
 use crate::wire::Code;
+
+/// Few, since the endpoint goes on serving meanwhile.
+const CLOSING_THREADS: usize = 4;
 
 /// A deleted topic of which something may be left.
 pub(super) struct Deletion {
@@ -39,9 +43,13 @@ impl Topics {
         for partition in &partitions {
             partition.check_is_ours().await?;
         }
+        let mut open_logs = Vec::new();
         for partition in &partitions {
-            partition.retire().await;
+            open_logs.extend(partition.retire().await);
         }
+        // The files are about to be deleted, so it does not matter what closing leaves in them.
+        let _ = self.disk.run(|| close_all(&open_logs, CLOSING_THREADS, |it| it.close())).await;
+        drop(open_logs);
 
         let changing = self.changing.lock().await;
         let current = self.find(topic);

@@ -9,18 +9,29 @@ use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 
 #[derive(Clone)]
-pub(crate) struct Disk(Arc<Semaphore>);
+pub(crate) struct Disk {
+    threads: Arc<Semaphore>,
+    scans: Arc<Semaphore>,
+}
 
 impl Disk {
     pub(crate) const THREADS: usize = 12;
+    const SCANS: usize = 4;
 
     pub(super) fn new() -> Self {
-        Self(Arc::new(Semaphore::new(Self::THREADS)))
+        let [threads, scans] = [Self::THREADS, Self::SCANS].map(Semaphore::new).map(Arc::new);
+        Self { threads, scans }
     }
 
     /// The work must not wait for any task of the runtime.
     pub(super) async fn run<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _turn = self.0.acquire().await;
+        let _turn = self.threads.acquire().await;
         block_in_place(work)
+    }
+
+    /// As [`run`](Self::run), for work that may take long. It leaves most threads to other work.
+    pub(super) async fn scan<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _turn = self.scans.acquire().await;
+        self.run(work).await
     }
 }

@@ -17,6 +17,7 @@ mod settings;
 mod tombstone;
 mod topic_file;
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
@@ -25,7 +26,7 @@ use catalog::{Catalog, Shared, Topic};
 use deletion::Deletion;
 pub(crate) use disk::Disk;
 use files::{Root, Space};
-pub(crate) use opened::Appended;
+pub(crate) use opened::{Appended, Opened};
 pub(crate) use partition::Partition;
 use partition::Stored;
 use penstock::log::{Log, ReadOnlyLog};
@@ -33,7 +34,7 @@ pub(crate) use settings::{Change, Kind, Policy, ServerSettings, Settings};
 use tokio::sync::OwnedMutexGuard;
 use topic_file::TopicFile;
 
-use crate::groups::Offsets;
+use crate::groups::{Groups, Offsets};
 use crate::wire::{Code, Refusal};
 use crate::{EndpointBuilder, Error, lock};
 
@@ -48,6 +49,10 @@ pub(crate) struct Topics {
     is_beside_collector: bool,
     partitions_max: usize,
     offsets: Arc<Offsets>,
+    groups: Arc<Mutex<Groups>>,
+    /// The ids that a broker's files gave to several topics at the start, as copying a topic does.
+    /// No topic gets one of them, or a client that fetches by id could be given another's records.
+    ambiguous_ids: BTreeSet<u128>,
     all: Mutex<Catalog>,
     deletions: Mutex<Vec<Arc<Deletion>>>,
     /// Held while a topic is made, found, grown or deleted, so that none is seen with only some partitions.
@@ -72,22 +77,30 @@ fn broken_rule(topic: &str) -> Option<&'static str> {
 }
 
 impl Topics {
-    pub(crate) fn open(settings: &EndpointBuilder, offsets: Arc<Offsets>) -> io::Result<Self> {
-        let this = Self {
+    pub(crate) fn open(
+        settings: &EndpointBuilder,
+        offsets: Arc<Offsets>,
+        groups: Arc<Mutex<Groups>>,
+    ) -> io::Result<Self> {
+        let mut this = Self {
             root: Root::open(settings.root.clone())?,
             server: ServerSettings::of(settings),
             disk: Disk::new(),
             is_beside_collector: settings.is_beside_collector,
             partitions_max: settings.partitions_max,
             offsets,
+            groups,
+            ambiguous_ids: BTreeSet::new(),
             all: Mutex::default(),
             deletions: Mutex::default(),
             changing: tokio::sync::Mutex::new(()),
         };
         this.resume_deletions()?;
-        let mut partitions = this.root.partitions()?;
-        // Of two topics that have one id, the same one must keep it at each start.
-        partitions.sort_unstable();
+        let partitions = this.root.partitions()?;
+        let firsts = partitions.iter().filter(|&&(_, index)| index == 0);
+        let ids = firsts.filter_map(|(topic, _)| id::of_broker(&this.root.path(topic, 0)));
+        let mut seen = BTreeSet::new();
+        this.ambiguous_ids = ids.filter(|&id| !seen.insert(id)).collect();
         for (topic, index) in partitions {
             this.adopt(&topic);
             let (path, count) = (this.root.path(&topic, index), this.known(&topic));
@@ -198,6 +211,7 @@ impl Topics {
             path: self.root.path(topic, index),
             may_be_collected: self.is_beside_collector && index == 0,
             offsets: self.offsets.clone(),
+            groups: self.groups.clone(),
         };
         Arc::new(Partition::stored(stored, shared, &self.disk))
     }
@@ -225,12 +239,13 @@ impl Topics {
         let path = first.join(topic_file::NAME);
         let (own_id, settings) = match TopicFile::load(&first) {
             Ok(None) => (None, Settings::default()),
-            Ok(Some(TopicFile { id, settings })) => {
+            Ok(Some(TopicFile { name, id, settings })) => {
                 // The file of a topic that was made without a collector would keep a device out.
                 let is_free = self.is_beside_collector && settings.is_empty();
                 let is_given_up =
                     is_free && files::is_unused(&first) && fs::remove_file(&path).is_ok();
-                ((!is_given_up).then_some(id), settings)
+                // A copy of another topic's directories has that one's name and id in its file.
+                ((!is_given_up && name == topic).then_some(id), settings)
             }
             Err(error) => {
                 tracing::warn!(
@@ -240,9 +255,9 @@ impl Topics {
                 (None, Settings::keeping_everything())
             }
         };
-        // A copy of another topic's directories has that one's id in its files.
-        let id = id::of_broker(&first).or(own_id);
-        let id = id.filter(|&id| lock(&self.all).name_of(id).is_none());
+        let is_free =
+            |id: &u128| !self.ambiguous_ids.contains(id) && lock(&self.all).name_of(*id).is_none();
+        let id = id::of_broker(&first).or(own_id).filter(is_free);
         Topic {
             id: id.unwrap_or_else(|| id::derived(topic, &first)),
             partitions: Vec::new(),

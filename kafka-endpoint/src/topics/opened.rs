@@ -29,6 +29,9 @@ pub(crate) struct Opened {
     pub(crate) log: ReadOnlyLog,
     writer: Option<Log>,
     has_stopped: AtomicBool,
+    is_closed: AtomicBool,
+    /// Only one request at a time scans the log. The others would each hold a thread while they wait.
+    scanning: Mutex<()>,
     /// How far the log is known to be durable. Asking it may mean a wait for its upkeep.
     synced: Mutex<Position>,
     watcher: AbortHandle,
@@ -45,9 +48,19 @@ impl Opened {
         disk: &Disk,
     ) -> Arc<Self> {
         let watcher = tokio::spawn(news.clone().watch(log.clone(), how)).abort_handle();
-        let (has_stopped, synced) = Default::default();
+        let (has_stopped, is_closed, scanning, synced) = Default::default();
         let (news, disk) = (news.clone(), disk.clone());
-        Arc::new(Self { log, writer, has_stopped, synced, watcher, news, disk })
+        Arc::new(Self {
+            log,
+            writer,
+            has_stopped,
+            is_closed,
+            scanning,
+            synced,
+            watcher,
+            news,
+            disk,
+        })
     }
 
     pub(super) fn has_append_time(&self) -> bool {
@@ -184,13 +197,24 @@ impl Opened {
         Ok(())
     }
 
+    /// Runs work that may read the header of every batch.
+    pub(crate) async fn scan<T>(&self, work: impl FnOnce(&ReadOnlyLog) -> T) -> T {
+        let _turn = self.scanning.lock().await;
+        self.disk.scan(|| work(&self.log)).await
+    }
+
     pub(super) fn close(&self) -> Result<(), log::Error> {
+        self.is_closed.store(true, Ordering::Relaxed);
         self.writer.iter().try_for_each(Log::close)
     }
 
     fn fail(&self, error: log::Error) -> Code {
         if let Some(LogError::Stopped(_)) = error.log_error() {
             self.has_stopped.store(true, Ordering::Relaxed);
+        }
+        // A request may still have had the log when its topic was deleted. That is no fault.
+        if self.is_closed.load(Ordering::Relaxed) {
+            return Code::KafkaStorageError;
         }
         Code::storage(error)
     }

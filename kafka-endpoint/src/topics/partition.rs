@@ -18,7 +18,8 @@ use super::opened::{Appended, Opened, READ_ONLY};
 use super::producers::{PRODUCERS_MAX, Producers};
 use super::settings::Policy;
 use super::topic_file;
-use crate::groups::Offsets;
+use crate::groups::{Groups, Offsets};
+use crate::lock;
 use crate::wire::{Code, Refusal};
 
 pub(crate) struct Partition {
@@ -40,6 +41,7 @@ pub(super) struct Stored {
     /// Whether a collector may take the partition over while it is unused.
     pub(super) may_be_collected: bool,
     pub(super) offsets: Arc<Offsets>,
+    pub(super) groups: Arc<std::sync::Mutex<Groups>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -179,32 +181,24 @@ impl Partition {
     /// Fails unless it is certain that no other program writes the log.
     pub(super) async fn check_is_ours(&self) -> Result<(), Code> {
         let stored = self.stored.as_ref().ok_or(READ_ONLY.0)?;
-        match self.to_write().await {
-            Ok(opened) if opened.is_writable() => Ok(()),
-            Ok(_) => Err(READ_ONLY.0),
-            Err(Code::UnknownTopicOrPartition) => Err(Code::UnknownTopicOrPartition),
-            Err(_) if Sink::has_written(&stored.path) => Err(READ_ONLY.0),
-            Err(_) => match self.disk.run(|| self.policy().logs.open(&stored.path).map(drop)).await
-            {
-                // The log's lock was free. One that is too damaged to open is ours to delete.
-                Ok(()) | Err(log::Error::Log { .. }) => Ok(()),
-                Err(
-                    log::Error::Locked(_)
-                    | log::Error::LoggedEdge(_)
-                    | log::Error::CollectedCopy(_),
-                ) => Err(READ_ONLY.0),
-                Err(error) => Err(Code::storage(error)),
-            },
+        let state = self.state.lock().await;
+        match state.opened() {
+            Some(opened) if opened.is_writable() && !opened.has_stopped() => return Ok(()),
+            // If it has stopped, it may still hold the lock that is about to be tried.
+            Some(opened) => _ = self.disk.run(|| opened.close()).await,
+            None => {}
+        }
+        match self.disk.run(|| Log::has_other_writer(&stored.path)).await {
+            Ok(false) => Ok(()),
+            Ok(true) => Err(READ_ONLY.0),
+            Err(error) => Err(Code::storage(error)),
         }
     }
 
-    pub(super) async fn retire(&self) {
+    /// Ends the partition's use, and returns its log if that is still to be closed.
+    pub(super) async fn retire(&self) -> Option<Arc<Opened>> {
         let _appending = self.appending.lock().await;
-        let mut state = self.state.lock().await;
-        if let Some(opened) = std::mem::replace(&mut *state, State::Deleted).opened() {
-            // The files are about to be deleted, so it does not matter what closing leaves in them.
-            let _ = self.disk.run(|| opened.close()).await;
-        }
+        std::mem::replace(&mut *self.state.lock().await, State::Deleted).opened()
     }
 
     /// No request may be running.
@@ -241,6 +235,7 @@ impl Partition {
         }
         if let State::Shortened(opened, reused) = &*state {
             // New records will get the lost ones' offsets, and a group must not skip them.
+            lock(&stored.groups).dismiss_readers(&stored.topic);
             let rewound = stored.offsets.rewind(&stored.topic, stored.index, reused).await;
             rewound.or(Err(Code::KafkaStorageError))?;
             *state = State::Open(opened.clone());
@@ -321,6 +316,9 @@ impl Stored {
             Ok(log) => {
                 if !policy.own.is_empty() {
                     topic_file::mark(&self.path);
+                    // The limit of size may have fallen while the log was closed. By itself, a log
+                    // looks at that only when it starts a segment.
+                    log.reconfigure(policy.logs)?;
                 }
                 Ok(((*log).clone(), Some(log), Watch::Listen))
             }

@@ -15,6 +15,8 @@ const MARK: &str = "penstock.has-settings";
 const VERSION: i16 = 0;
 
 pub(super) struct TopicFile {
+    /// The topic that the id belongs to. The directory may have been copied or renamed since.
+    pub(super) name: String,
     pub(super) id: u128,
     pub(super) settings: Settings,
 }
@@ -28,15 +30,17 @@ impl TopicFile {
             }
             value => value?,
         };
-        let Ok((VERSION, id, pairs)) = Decoder::new(&value).get::<(_, _, Vec<_>)>() else {
+        let Ok((VERSION, name, id, pairs)) = Decoder::new(&value).get::<(_, &str, _, Vec<_>)>()
+        else {
             return Err(io::Error::other("it is of a later version"));
         };
-        Ok(Some(Self { id, settings: Settings::parse(pairs).map_err(io::Error::other)? }))
+        let settings = Settings::parse(pairs).map_err(io::Error::other)?;
+        Ok(Some(Self { name: name.to_owned(), id, settings }))
     }
 
     /// Returns once it is durable. A crash leaves the old file or the new one.
     pub(super) fn save(&self, first: &Path) -> io::Result<()> {
-        let value = Encoder::bytes_of((VERSION, self.id, self.settings.pairs()));
+        let value = Encoder::bytes_of((VERSION, &*self.name, self.id, self.settings.pairs()));
         checked_file::replace(&first.join(NAME), &value)?;
         fs::File::open(first)?.sync_all()?;
         if !self.settings.is_empty() {

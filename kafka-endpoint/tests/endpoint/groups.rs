@@ -138,6 +138,43 @@ fn a_member_that_is_not_heard_after_a_restart_leaves_its_group_empty() {
     assert_eq!(server.restart().groups(), ["g Empty consumer"]);
 }
 
+#[test]
+fn members_join_again_after_a_reboot_which_may_have_taken_what_they_read() {
+    let mut server = Server::new();
+    let mut client = server.client_of_t();
+    assert_eq!(client.commit(&commit("g", 7)), 0);
+    let member = client.join_alone(&patient("", &["range"]));
+    server.endpoint.close().unwrap();
+    let boot = server.root.path().join("__penstock_offsets-0/groups/penstock.boot");
+    fs::write(boot, "an earlier boot").unwrap();
+
+    // The second start is in the same boot as the first, and must not bring the member back.
+    for _ in 0..2 {
+        let mut client = server.restart();
+        assert_eq!(client.call(4, &heartbeat("g", &member)).error_code, UNKNOWN_MEMBER);
+        assert_eq!(client.groups(), ["g Empty consumer"]);
+        assert_eq!(client.committed("g"), 7);
+    }
+    let member = server.client().join_alone(&patient("", &["range"]));
+    assert_eq!(server.restart().call(4, &heartbeat("g", &member)).error_code, 0);
+}
+
+#[test]
+fn only_the_readers_of_a_log_that_has_lost_its_end_join_again() {
+    let mut server = Server::new();
+    let mut client = server.client_of_t();
+    assert_eq!(client.produce("t", batch(b"lost", None)), Ok(0));
+    let reader = client.join_alone(&subscribed(b't', "i"));
+    let other = client.join_alone(&subscribed(b'u', "i").with_group_id(text("h")));
+    server.endpoint.close().unwrap();
+    fs::write(server.root.path().join("t-0/00000000000000000000.log"), []).unwrap();
+
+    let mut client = server.restart();
+    assert_eq!(client.produce("t", batch(b"new", None)), Ok(0));
+    assert_eq!(client.call(4, &heartbeat("g", &reader)).error_code, UNKNOWN_MEMBER);
+    assert_eq!(client.call(4, &heartbeat("h", &other)).error_code, 0);
+}
+
 fn group_files(server: &Server) -> Vec<PathBuf> {
     let directory = server.root.path().join("__penstock_offsets-0/groups");
     directory.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect()

@@ -113,7 +113,11 @@ fn store_groups(root: &Path) {
 fn check_groups(stored: &Path) {
     let mut server = Server::new();
     server.endpoint.close().unwrap();
-    copy(stored, &server.root.path().join(GROUPS));
+    let groups = server.root.path().join(GROUPS);
+    copy(stored, &groups);
+    // Members are restored only within the boot in which they were stored.
+    let boot = fs::read("/proc/sys/kernel/random/boot_id").unwrap();
+    fs::write(groups.join("penstock.boot"), boot).unwrap();
     let mut client = server.restart();
     assert_eq!(client.groups(), ["emptied Empty consumer", "stable Stable consumer"]);
     let request = DescribeGroupsRequest::default().with_groups(vec![text("stable")]);

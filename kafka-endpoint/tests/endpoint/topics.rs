@@ -190,17 +190,32 @@ fn an_id_outlives_a_restart_and_is_no_other_topics() {
     let [kept, of_broker] =
         ["t", "v"].map(|name| client.call(7, &create(name, 1)).topics[0].topic_id.as_u128());
     server.endpoint.close().unwrap();
-    fs::create_dir(root.join("u-0")).unwrap();
-    fs::copy(root.join("t-0/penstock.topic"), root.join("u-0/penstock.topic")).unwrap();
+    fs::create_dir(root.join("a-0")).unwrap();
+    fs::copy(root.join("t-0/penstock.topic"), root.join("a-0/penstock.topic")).unwrap();
     let metadata = "version: 0\ntopic_id: _-8AAAAAAAUAAAAAAAAABQ";
     fs::write(root.join("v-0/partition.metadata"), metadata).unwrap();
 
     let mut client = server.restart();
-    let [t, u, v] = ["t", "u", "v"]
+    let [t, copy, v] = ["t", "a", "v"]
         .map(|name| client.call(6, &delete_named(name)).responses[0].topic_id.as_u128());
     assert_eq!((t, v), (kept, 0xffef_0000_0000_0005_0000_0000_0000_0005));
-    assert!(![0, kept, of_broker].contains(&u));
+    assert!(![0, kept, of_broker].contains(&copy));
     assert_ne!(client.call(7, &create("t", 1)).topics[0].topic_id.as_u128(), kept);
+}
+
+#[test]
+fn no_topic_gets_an_id_that_a_brokers_files_give_to_two() {
+    let mut server = Server::new();
+    for name in ["copy-0", "original-0"] {
+        let partition = server.root.path().join(name);
+        fs::create_dir(&partition).unwrap();
+        let metadata = "version: 0\ntopic_id: AAAAAAAAAAAAAAAAAAAABQ";
+        fs::write(partition.join("partition.metadata"), metadata).unwrap();
+    }
+    let mut client = server.restart();
+    let [copy, original] = ["copy", "original"]
+        .map(|name| client.call(6, &delete_named(name)).responses[0].topic_id.as_u128());
+    assert!(copy != original && copy > 5 && original > 5, "{copy} {original}");
 }
 
 #[test]

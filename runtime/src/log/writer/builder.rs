@@ -12,7 +12,7 @@ use penstock_core::log::{self, LogConfig};
 use super::{CompactionOptions, CoreLog, Log, SCAN_BYTES, transaction_indexes};
 use crate::log::collector::is_copy;
 use crate::log::files::{Directory, WriterLock};
-use crate::log::{Error, LogError, Loss, StandardCodecs};
+use crate::log::{Error, LogError, Loss, Sink, StandardCodecs};
 
 /// An empty file in each log of a logged edge, which only its producer may append to.
 const EDGE_MARK: &str = "penstock.edge";
@@ -229,6 +229,22 @@ impl LogBuilder {
             Log::start(settings, log, directory, lock).map_err(Error::io(path))?.close()?;
         }
         Ok(losses)
+    }
+}
+
+impl Log {
+    /// Whether the log is locked, or is kept for a logged edge, a collector or a sink. This is much
+    /// quicker than opening it.
+    #[doc(hidden)]
+    pub fn has_other_writer(path: &Path) -> Result<bool, Error> {
+        if path.join(EDGE_MARK).exists() || is_copy(path) || Sink::has_written(path) {
+            return Ok(true);
+        }
+        match WriterLock::acquire(path) {
+            Ok(_) => Ok(false),
+            Err(Error::Locked(_)) => Ok(true),
+            Err(error) => Err(error),
+        }
     }
 }
 

@@ -28,7 +28,7 @@ impl Encode for Source {
 /// A value that a setting has, or would have without the ones before it.
 struct Synonym {
     name: &'static str,
-    value: Option<String>,
+    value: String,
     source: Source,
 }
 
@@ -41,24 +41,24 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    fn of_server(name: &'static str, kind: Kind, value: Option<&str>, default: &str) -> Self {
-        let source = if value == Some(default) { Source::Default } else { Source::Server };
-        let inherited = Synonym { name, value: value.map(str::to_owned), source };
+    fn of_server(name: &'static str, kind: Kind, value: &str, default: &str) -> Self {
+        let source = if value == default { Source::Default } else { Source::Server };
+        let inherited = Synonym { name, value: value.to_owned(), source };
         Self { name, kind, own: None, inherited }
     }
 
-    pub(super) fn value(&self) -> Option<&str> {
-        self.own.as_deref().or(self.inherited.value.as_deref())
+    pub(super) fn value(&self) -> &str {
+        self.own.as_deref().unwrap_or(&self.inherited.value)
     }
 
     pub(super) fn source(&self) -> Source {
         if self.own.is_some() { Source::Topic } else { self.inherited.source }
     }
 
-    fn synonyms(&self) -> Vec<(&str, Option<&str>, Source)> {
+    fn synonyms(&self) -> Vec<(&str, &str, Source)> {
         let Synonym { name, value, source } = &self.inherited;
-        let own = self.own.as_deref().map(|own| (self.name, Some(own), Source::Topic));
-        let inherited = (!name.is_empty()).then_some((*name, value.as_deref(), *source));
+        let own = self.own.as_deref().map(|own| (self.name, own, Source::Topic));
+        let inherited = (!name.is_empty()).then_some((*name, &**value, *source));
         own.into_iter().chain(inherited).collect()
     }
 
@@ -136,7 +136,7 @@ fn server_entries(broker: &Broker) -> Vec<Entry> {
     ];
     let mut entries: Vec<_> = others
         .iter()
-        .map(|(name, kind, value, default)| Entry::of_server(name, *kind, Some(value), default))
+        .map(|(name, kind, value, default)| Entry::of_server(name, *kind, value, default))
         .collect();
     for (definition, value) in broker.topics.server.iter() {
         if let Some(name) = definition.server_name {

@@ -55,8 +55,8 @@ impl ServerSettings {
     }
 
     /// Every setting that a topic can have, with the value that it has by default.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (&'static Definition, Option<&str>)> {
-        DEFINITIONS.iter().map(|definition| (definition, self.get(definition.name)))
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&'static Definition, &str)> {
+        DEFINITIONS.iter().map(|definition| (definition, &*self.values[definition.name]))
     }
 
     pub(super) fn get(&self, name: &str) -> Option<&str> {

@@ -13,8 +13,8 @@ from harness import Process, decoded, eventually, records
 PARTITIONS = 4
 GROUP_TOOL = "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand"
 MEMBER = ("group.id=g", "auto.offset.reset=earliest", "enable.auto.commit=false")
-# By default Java's client forgets its metadata when no server answers, and a leader that has done so
-# may ask for a rebalance by itself.
+# By default Java's client forgets its metadata when no server answers, and a leader that has done
+# so may ask for a rebalance by itself.
 PATIENT_MEMBER = (*MEMBER, "heartbeat.interval.ms=200", "metadata.recovery.strategy=none")
 # The shortest that a broker allows, in place of 45 s.
 MEMBER += ("session.timeout.ms=6000", "heartbeat.interval.ms=500")

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use penstock::log::{FetchPlan, FetchRequest, FileRange, LogError, Stable, Start};
+use penstock::log::{FetchPlan, FetchRequest, FileRange, LogError, ReadOnlyLog, Stable, Start};
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::futures::OwnedNotified;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -218,16 +218,7 @@ impl Round {
         let start = if is_passed_over { Start::End } else { Start::Offset(offset.cast_unsigned()) };
         let mut request = FetchRequest::new(start);
         request.max_bytes = limit as u32;
-        let mut plan = match log.poll_plan(&mut Context::from_waker(Waker::noop()), &request) {
-            Poll::Ready(Ok(plan)) => plan,
-            Poll::Ready(Err(LogError::OutOfRange { .. })) => return Err(Code::OffsetOutOfRange),
-            Poll::Ready(Err(error)) => {
-                return Err(Code::storage(format_args!("{:?}: {error}", log.path())));
-            }
-            // It is being truncated, and the client tries again at this code.
-            Poll::Pending => return Err(Code::NotLeaderOrFollower),
-        };
-        let stable = fetch.isolation.cut(&opened, &mut plan).await.map_err(Code::storage)?;
+        let (mut plan, stable) = fetch.isolation.plan(&opened, || plan_now(log, &request)).await?;
         if plan.range.is_some() {
             self.is_final |= log.extent().is_ok_and(|it| it.last_segment() != plan.info.segment);
         }
@@ -245,5 +236,15 @@ impl Round {
         }
         self.bytes += plan.range.as_ref().map_or(0, |range| range.size());
         Ok(Part { plan, stable })
+    }
+}
+
+fn plan_now(log: &ReadOnlyLog, request: &FetchRequest) -> Result<FetchPlan, Code> {
+    match log.poll_plan(&mut Context::from_waker(Waker::noop()), request) {
+        Poll::Ready(Ok(plan)) => Ok(plan),
+        Poll::Ready(Err(LogError::OutOfRange { .. })) => Err(Code::OffsetOutOfRange),
+        Poll::Ready(Err(error)) => Err(Code::storage(format_args!("{:?}: {error}", log.path()))),
+        // It is being truncated, and the client tries again at this code.
+        Poll::Pending => Err(Code::NotLeaderOrFollower),
     }
 }

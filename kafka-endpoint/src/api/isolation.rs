@@ -3,7 +3,7 @@
 use penstock::log::{self, FetchPlan, ReadOnlyLog, Stable};
 
 use crate::topics::Opened;
-use crate::wire::{Decode, Decoder, Dismissal};
+use crate::wire::{Code, Decode, Decoder, Dismissal};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Isolation {
@@ -26,21 +26,46 @@ impl Isolation {
         }
     }
 
-    /// Cuts a plan to what a consumer may read, and returns what it is told of transactions.
-    pub(super) async fn cut(
+    /// Makes a plan and cuts it to what a consumer may read. It also returns what that consumer is
+    /// told of transactions.
+    pub(super) async fn plan(
         self,
         opened: &Opened,
-        plan: &mut FetchPlan,
-    ) -> Result<Stable, log::Error> {
+        plan: impl Fn() -> Result<FetchPlan, Code>,
+    ) -> Result<(FetchPlan, Stable), Code> {
         match (self, opened.log.known_stable_offset()) {
-            (Self::ReadCommitted, Some(_)) => opened.log.keep_stable(plan),
+            (Self::ReadCommitted, Some(_)) => plan_committed(&opened.log, plan),
             // It has to read the headers of batches first, perhaps those of the whole log.
-            (Self::ReadCommitted, None) => opened.scan(|log| log.keep_stable(plan)).await,
+            (Self::ReadCommitted, None) => {
+                let scan = opened.scan(|log| {
+                    log.stable_offset().map_err(Code::storage)?;
+                    plan_committed(log, plan)
+                });
+                scan.await
+            }
             // This consumer has no use for the stable offset, so that is not worth a scan.
             (Self::ReadUncommitted, known) => {
+                let plan = plan()?;
                 let offset = known.unwrap_or(u64::MAX).min(plan.info.end_offset);
-                Ok(Stable { offset, aborted: Vec::new() })
+                Ok((plan, Stable { offset, aborted: Vec::new() }))
             }
+        }
+    }
+}
+
+/// A plan holds its file open, while the log forgets the aborts of records that it has removed. So
+/// the plan is made after any wait, and again if the log's start has moved before it was cut.
+fn plan_committed(
+    log: &ReadOnlyLog,
+    plan: impl Fn() -> Result<FetchPlan, Code>,
+) -> Result<(FetchPlan, Stable), Code> {
+    let start = || log.extent().map(|it| it.start_offset()).map_err(Code::storage);
+    loop {
+        let start_before = start()?;
+        let mut plan = plan()?;
+        let stable = log.keep_stable(&mut plan).map_err(Code::storage)?;
+        if start()? == start_before {
+            return Ok((plan, stable));
         }
     }
 }

@@ -127,6 +127,10 @@ impl Store {
                 warn!("groups cannot be stored, so a restart would make them rebalance: {error}");
             }
             has_failed = saved.is_err();
+            if has_failed {
+                // The log may have members that have been dismissed. A full disk allows this much.
+                let _ = fs::remove_file(self.path.join(BOOT_FILE));
+            }
             lock(&broker.groups).unsaved.report(Progress { count, has_failed });
         }
         // All that it holds has been synced, so closing it has nothing to report.

@@ -52,7 +52,7 @@ impl Topics {
         change(&mut settings).map_err(Rejection::of_setting)?;
         let policy = Policy::checked(settings.clone(), &self.server);
         let policy = policy.map_err(Rejection::of_setting)?;
-        partitions[0].check_is_ours().await?;
+        partitions[0].claim().await?;
         if dry_run {
             return Ok(());
         }

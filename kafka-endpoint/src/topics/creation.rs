@@ -79,7 +79,7 @@ impl Topics {
         dry_run: bool,
     ) -> Result<(), Refusal> {
         let (Topic { partitions, .. }, _turn) = self.take_turn(topic).await?;
-        partitions[0].check_is_ours().await?;
+        partitions[0].claim().await?;
         let _changing = self.changing.lock().await;
         let known = self.known(topic);
         if count <= known {

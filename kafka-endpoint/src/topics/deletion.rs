@@ -4,11 +4,14 @@
 //! The name is not used again until all is done, or old commits would stand for the new records.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+
+use penstock::log::Reservation;
 
 use super::Topics;
 use super::catalog::Topic;
 use super::closing::close_all;
+use super::partition::reserve;
 use super::tombstone::Tombstone;
 use crate::lock;
 use crate::wire::Code;
@@ -19,6 +22,8 @@ const CLOSING_THREADS: usize = 4;
 /// A deleted topic of which something may be left.
 pub(super) struct Deletion {
     tombstone: Tombstone,
+    /// They keep other programs from writing to partitions that are about to be removed.
+    reservations: Mutex<Vec<Reservation>>,
     /// Held by whoever is removing the rest.
     is_finished: tokio::sync::Mutex<bool>,
 }
@@ -30,8 +35,8 @@ enum Progress {
 }
 
 impl Topics {
-    /// With `only_id`, a later topic of that name is spared. Only the rename holds up changes to
-    /// other topics.
+    /// With `only_id`, a later topic of that name is spared. Removing its files holds up no change
+    /// to other topics.
     pub(crate) async fn delete(&self, topic: &str, only_id: Option<u128>) -> Result<(), Code> {
         if self.is_being_deleted(topic) && self.known(topic) == 0 {
             return self.remove_remains(topic).await.map(drop);
@@ -54,17 +59,15 @@ impl Topics {
         let changing = self.changing.lock().await;
         let current = self.find(topic);
         let current = current.filter(|current| Arc::ptr_eq(&current.partitions[0], &partitions[0]));
-        let count = current.ok_or(Code::UnknownTopicOrPartition)?.partitions.len();
-        match self.disk.run(|| self.root.set_tombstone(topic, count)).await {
-            Ok(tombstone) => {
-                self.note_deletion(tombstone);
-                lock(&self.all).remove(topic);
-            }
-            Err(error) => {
-                let partitions =
-                    (0..count).map(|index| self.stored(topic, index, &shared)).collect();
-                lock(&self.all).insert(topic, Topic { id, partitions, shared });
-                return Err(Code::storage(format_args!("cannot delete {topic}: {error}")));
+        let mut current = current.ok_or(Code::UnknownTopicOrPartition)?.partitions;
+        match self.disk.run(|| self.begin_deletion(topic, current.len())).await {
+            Ok(()) => _ = lock(&self.all).remove(topic),
+            Err(code) => {
+                for (index, retired) in current.iter_mut().enumerate().take(partitions.len()) {
+                    *retired = self.stored(topic, index, &shared);
+                }
+                lock(&self.all).insert(topic, Topic { id, partitions: current, shared });
+                return Err(code);
             }
         }
         drop(changing);
@@ -97,9 +100,18 @@ impl Topics {
             if let Err(error) = finish() {
                 let name = tombstone.name();
                 tracing::warn!("cannot finish deleting a topic, so {name} stays: {error}");
-                self.note_deletion(tombstone);
+                self.note_deletion(tombstone, Vec::new());
             }
         }
+        Ok(())
+    }
+
+    /// Another program may have taken a partition since it was checked, or added one.
+    fn begin_deletion(&self, topic: &str, count: usize) -> Result<(), Code> {
+        let reservations = (0..count).map(|index| reserve(&self.root.path(topic, index)));
+        let reservations = reservations.collect::<Result<_, _>>()?;
+        let explain = |error| Code::storage(format_args!("cannot delete {topic}: {error}"));
+        self.note_deletion(self.root.set_tombstone(topic, count).map_err(explain)?, reservations);
         Ok(())
     }
 
@@ -115,6 +127,7 @@ impl Topics {
             .run(|| self.root.remove_partitions(tombstone, Some(topic)))
             .await
             .map_err(explain)?;
+        lock(&deletion.reservations).clear();
         if self.offsets.forget(|_, committed| committed == topic).await.is_err() {
             return Ok(Progress::CommitsRemain);
         }
@@ -124,8 +137,9 @@ impl Topics {
         Ok(Progress::Finished)
     }
 
-    fn note_deletion(&self, tombstone: Tombstone) {
-        lock(&self.deletions).push(Arc::new(Deletion { tombstone, is_finished: false.into() }));
+    fn note_deletion(&self, tombstone: Tombstone, reservations: Vec<Reservation>) {
+        let (reservations, is_finished) = (reservations.into(), false.into());
+        lock(&self.deletions).push(Arc::new(Deletion { tombstone, reservations, is_finished }));
     }
 
     fn deletion_of(&self, topic: &str) -> Option<Arc<Deletion>> {

@@ -31,7 +31,7 @@ pub(crate) struct Opened {
     has_stopped: AtomicBool,
     is_closed: AtomicBool,
     /// Only one request at a time scans the log. The others would each hold a thread while they wait.
-    scanning: Mutex<()>,
+    has_been_scanned: Mutex<bool>,
     /// How far the log is known to be durable. Asking it may mean a wait for its upkeep.
     synced: Mutex<Position>,
     watcher: AbortHandle,
@@ -48,14 +48,14 @@ impl Opened {
         disk: &Disk,
     ) -> Arc<Self> {
         let watcher = tokio::spawn(news.clone().watch(log.clone(), how)).abort_handle();
-        let (has_stopped, is_closed, scanning, synced) = Default::default();
+        let (has_stopped, is_closed, has_been_scanned, synced) = Default::default();
         let (news, disk) = (news.clone(), disk.clone());
         Arc::new(Self {
             log,
             writer,
             has_stopped,
             is_closed,
-            scanning,
+            has_been_scanned,
             synced,
             watcher,
             news,
@@ -197,10 +197,16 @@ impl Opened {
         Ok(())
     }
 
-    /// Runs work that may read the header of every batch.
+    /// Runs work that reads the headers of the batches since the last scan.
     pub(crate) async fn scan<T>(&self, work: impl FnOnce(&ReadOnlyLog) -> T) -> T {
-        let _turn = self.scanning.lock().await;
-        self.disk.scan(|| work(&self.log)).await
+        let mut has_been_scanned = self.has_been_scanned.lock().await;
+        let work = || work(&self.log);
+        let outcome = match *has_been_scanned {
+            true => self.disk.run(work).await,
+            false => self.disk.scan(work).await,
+        };
+        *has_been_scanned = true;
+        outcome
     }
 
     pub(super) fn close(&self) -> Result<(), log::Error> {

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use penstock::batch::{Batch, ProducerStamp};
-use penstock::log::{self, Log, ReadOnlyLog, Sink};
+use penstock::log::{self, Log, ReadOnlyLog, Reservation, Sink};
 use tokio::sync::Mutex;
 use tokio::sync::futures::OwnedNotified;
 
@@ -188,11 +188,14 @@ impl Partition {
             Some(opened) => _ = self.disk.run(|| opened.close()).await,
             None => {}
         }
-        match self.disk.run(|| Log::has_other_writer(&stored.path)).await {
-            Ok(false) => Ok(()),
-            Ok(true) => Err(READ_ONLY.0),
-            Err(error) => Err(Code::storage(error)),
-        }
+        self.disk.run(|| reserve(&stored.path)).await.map(drop)
+    }
+
+    /// As [`check_is_ours`](Self::check_is_ours), and keeps other programs out from now on.
+    pub(super) async fn claim(&self) -> Result<(), Code> {
+        // A log that is too damaged to open is still ours.
+        let _ = self.to_write().await;
+        self.check_is_ours().await
     }
 
     /// Ends the partition's use, and returns its log if that is still to be closed.
@@ -235,7 +238,9 @@ impl Partition {
         }
         if let State::Shortened(opened, reused) = &*state {
             // New records will get the lost ones' offsets, and a group must not skip them.
-            lock(&stored.groups).dismiss_readers(&stored.topic);
+            let saved = lock(&stored.groups).saved();
+            // If the disk refuses the dismissal, a restart restores no member at all.
+            let _ = saved.await;
             let rewound = stored.offsets.rewind(&stored.topic, stored.index, reused).await;
             rewound.or(Err(Code::KafkaStorageError))?;
             *state = State::Open(opened.clone());
@@ -245,6 +250,8 @@ impl Partition {
 
     fn reopen(&self, stored: &Stored, purpose: Purpose, state: &mut State) -> Result<(), Code> {
         let old = state.opened();
+        let shown =
+            old.as_ref().and_then(|it| it.log.extent().ok()).map_or(0, |it| it.end_offset());
         if let Some(old) = &old {
             // It is read-only or has stopped, and the failure that stopped it has been reported.
             let _ = old.close();
@@ -255,7 +262,10 @@ impl Partition {
                 if old.is_none() {
                     stored.warn_of_gaps(&log);
                 }
-                let reused = writer.as_ref().map_or(0..0, reused_offsets);
+                let reused = writer.as_ref().map_or(0..0, |log| reused_offsets(log, shown));
+                if !reused.is_empty() {
+                    lock(&stored.groups).dismiss_readers(&stored.topic);
+                }
                 let opened = Opened::new(log, writer, watch, &self.news, &self.disk);
                 *state = match reused.is_empty() {
                     true => State::Open(opened),
@@ -316,6 +326,8 @@ impl Stored {
             Ok(log) => {
                 if !policy.own.is_empty() {
                     topic_file::mark(&self.path);
+                }
+                if policy.logs.config().retention_bytes.is_some() {
                     // The limit of size may have fallen while the log was closed. By itself, a log
                     // looks at that only when it starts a segment.
                     log.reconfigure(policy.logs)?;
@@ -343,11 +355,21 @@ impl Stored {
     }
 }
 
+/// Locks a log that is not open, unless it is another program's.
+pub(super) fn reserve(path: &Path) -> Result<Reservation, Code> {
+    Reservation::take(path).map_err(Code::storage)?.ok_or(READ_ONLY.0)
+}
+
 /// The offsets that a log which has just been opened has lost from its end, now or earlier.
-fn reused_offsets(log: &Log) -> Range<u64> {
+/// Consumers may have read up to `shown`, whether or not those records were ever synced.
+fn reused_offsets(log: &Log, shown: u64) -> Range<u64> {
     let reused = log.reused_offsets();
     // After a crash of version 0.1, the log knows how many bytes are gone but not how many offsets.
-    if crate::warn_of_loss(log) { reused.start..u64::MAX } else { reused }
+    if crate::warn_of_loss(log) {
+        reused.start..u64::MAX
+    } else {
+        reused.start..reused.end.max(shown)
+    }
 }
 
 /// Sequence numbers wrap at 2³¹.

@@ -212,17 +212,23 @@ fn a_change_reaches_logs_that_are_open_and_logs_that_nobody_uses() {
 
 #[test]
 fn a_lower_limit_of_size_reaches_a_log_that_is_closed() {
-    let mut server = Server::new();
-    server.client().create_t(1, &[]);
-    server.endpoint.close().unwrap();
-    let settings = Log::builder(Durability::OperatingSystem).segment_bytes(1000);
-    let log = settings.open(server.path("t-0")).unwrap();
-    for _ in 0..3 {
-        log.append(&[NewRecord::new(&[0; 800])]).unwrap();
+    for is_the_topics_own in [true, false] {
+        let mut server = Server::new();
+        server.client().create_t(1, &[]);
+        server.endpoint.close().unwrap();
+        let settings = Log::builder(Durability::OperatingSystem).segment_bytes(1000);
+        let log = settings.open(server.path("t-0")).unwrap();
+        for _ in 0..3 {
+            log.append(&[NewRecord::new(&[0; 800])]).unwrap();
+        }
+        drop(log);
+        if is_the_topics_own {
+            assert_eq!(server.restart().set(&["retention.bytes=1"]), 0);
+        } else {
+            assert_eq!(server.restart_with(settings.retention_bytes(1)).fetch("t", 3), Ok(vec![]));
+        }
+        eventually(|| server.start_of("t-0") == 2);
     }
-    drop(log);
-    assert_eq!(server.restart().set(&["retention.bytes=1"]), 0);
-    eventually(|| server.start_of("t-0") == 2);
 }
 
 #[test]

@@ -204,6 +204,16 @@ fn an_id_outlives_a_restart_and_is_no_other_topics() {
 }
 
 #[test]
+fn a_topic_can_be_deleted_though_it_has_lost_a_directory() {
+    let server = Server::new();
+    let mut client = server.client();
+    client.create_t(300, &[]);
+    fs::remove_dir_all(server.root.path().join("t-1")).unwrap();
+    assert_eq!(client.delete("t"), 0);
+    assert_eq!(fs::read_dir(server.root.path()).unwrap().count(), 1);
+}
+
+#[test]
 fn no_topic_gets_an_id_that_a_brokers_files_give_to_two() {
     let mut server = Server::new();
     for name in ["copy-0", "original-0"] {

@@ -54,6 +54,8 @@ pub(crate) use root::Root;
 pub(crate) use ticker::wake_soon;
 #[doc(hidden)]
 pub use transactions::Stable;
+#[doc(hidden)]
+pub use writer::Reservation;
 pub use writer::{CompactionOptions, Durability, Log, LogBuilder, Producer, ProducerOptions, Sink};
 pub(crate) use writer::{Encoder, SCAN_BYTES, now, open_bare};
 

@@ -17,7 +17,7 @@ use std::time::{Duration, SystemTime};
 use std::{fmt, io, mem};
 
 pub(crate) use builder::open_bare;
-pub use builder::{Durability, LogBuilder};
+pub use builder::{Durability, LogBuilder, Reservation};
 use compaction::Compacting;
 pub use compaction::CompactionOptions;
 pub(crate) use encoder::Encoder;

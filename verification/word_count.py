@@ -41,8 +41,10 @@ class WordCountCase(Case):
         self.assertEqual(sum(map(len, parts)), len(counts))
         return counts
 
-    def run_once(self, mode: str, state: Path, attempt: int, tasks: int) -> bool:
-        """Returns whether the job has finished."""
+    def run_once(
+        self, mode: str, state: Path, attempt: int, tasks: int, within: float = 0.3
+    ) -> bool:
+        """Kills the job `within` these seconds, if kills are left. Returns if it finished."""
         program = Path(os.environ["EXAMPLES"], "word_count")
         urls = [f"unix://{self.scratch}/socket"] + [f"tcp://127.0.0.1:{free_port()}" for _ in "ab"]
         processes = [
@@ -58,7 +60,7 @@ class WordCountCase(Case):
         ]
         killed = False
         if self.kills < KILLS:
-            time.sleep(self.draw.uniform(0, 0.3))
+            time.sleep(self.draw.uniform(0, within))
             victim = self.draw.choice(processes)
             self.assertIn(victim.poll(), (None, 0), "it failed by itself")
             killed = any(process.poll() is None for process in processes)

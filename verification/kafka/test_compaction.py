@@ -61,10 +61,12 @@ class Compaction(WordCountCase):
         for job in range(20):
             state = self.scratch / f"job-{job}"
             log = state / "results" / "counts-0"
+            # On a busy machine, a job needs longer to reach its first commit.
+            within = 0.3 * 2 ** (job % 5)
             for attempt in range(10):
                 self.kills = 0
-                if self.run_once("aligned", state, attempt, 3) or not log.exists():
-                    continue
+                if self.run_once("aligned", state, attempt, 3, within):
+                    break
                 if not list(log.glob("*.txnindex")):
                     continue
                 committed, stored = records(log, "--committed"), records(log)

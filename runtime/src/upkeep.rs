@@ -140,7 +140,7 @@ impl Pool {
             let until = timer.into_iter().chain(is_spare.then(|| idle_since + IDLE_MAX)).min();
             let wait = until.map_or(Duration::MAX, |until| until - now);
             let waited = self.has_work.wait_timeout(queue, wait);
-            (queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
+            queue = waited.unwrap_or_else(PoisonError::into_inner).0;
         }
     }
 

@@ -108,13 +108,14 @@ pub fn run(input: &[u8]) {
         }
         mend_crc(&mut request);
         sent.extend([&(request.len() as u32).to_be_bytes()[..], &request].concat());
-        (input, count) = (rest, count + 1);
+        input = rest;
+        count += 1;
     }
     // A request that waits is given up once its client has left, but only if it is the last.
     let mut client = TcpStream::connect(SERVER.address).expect("the endpoint goes on listening");
     client.set_read_timeout(Some(Duration::from_millis(20))).expect("a socket");
-    let _unless_it_was_dismissed =
-        client.write_all(&sent).and_then(|()| client.shutdown(Shutdown::Write));
+    // These fail if the endpoint has already dismissed the client.
+    let _ = client.write_all(&sent).and_then(|()| client.shutdown(Shutdown::Write));
     let mut received = Vec::new();
     let is_whole = client.read_to_end(&mut received).is_ok();
 
@@ -124,7 +125,8 @@ pub fn run(input: &[u8]) {
     {
         let id = i32::from_be_bytes(*response.first_chunk().expect("a correlation id"));
         assert!((last + 1..count).contains(&id), "response {id} follows {last}");
-        (rest, last) = (after, id);
+        rest = after;
+        last = id;
     }
     assert!(rest.is_empty() || !is_whole, "a response was cut short");
 }

@@ -207,7 +207,8 @@ fn what_each_release_stored_opens_whole() {
 #[test]
 fn stored_groups_open_whole() {
     let root = Path::new(concat!(env!("CARGO_TARGET_TMPDIR"), "/groups"));
-    let _unless_there_is_none = fs::remove_dir_all(root);
+    // Only an earlier run leaves anything to remove.
+    let _ = fs::remove_dir_all(root);
     store_groups(root);
     check_groups(root);
     check_groups(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/groups-0").as_ref());
@@ -217,7 +218,8 @@ fn stored_groups_open_whole() {
 #[test]
 fn what_is_stored_today_opens_the_same() {
     let root = Path::new(concat!(env!("CARGO_TARGET_TMPDIR"), "/stored"));
-    let _unless_there_is_none = fs::remove_dir_all(root);
+    // Only an earlier run leaves anything to remove.
+    let _ = fs::remove_dir_all(root);
     store(root);
     check(root);
 }

@@ -265,7 +265,7 @@ impl ReadOnlyLog {
 
 fn has_reached(tracker: &Tracker, end: Position) -> bool {
     let position = tracker.position;
-    (position.log, position.epoch) == (end.log, end.epoch) && position.offset >= end.offset
+    position.log == end.log && position.epoch == end.epoch && position.offset >= end.offset
 }
 
 fn stable_within(tracker: &Tracker, extent: &Extent) -> u64 {

@@ -1,10 +1,10 @@
 //! The settings of a log.
 
+use std::fs;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, fs};
 
 use penstock_core::batch::{BatchError, Compression};
 use penstock_core::log::{self, LogConfig};
@@ -12,10 +12,10 @@ use penstock_core::log::{self, LogConfig};
 use super::{CompactionOptions, CoreLog, Log, SCAN_BYTES, transaction_indexes};
 use crate::log::collector::is_copy;
 use crate::log::files::{Directory, WriterLock};
-use crate::log::{Error, LogError, Loss, Sink, StandardCodecs};
+use crate::log::{Error, LogError, Loss, StandardCodecs};
 
 /// An empty file in each log of a logged edge, which only its producer may append to.
-const EDGE_MARK: &str = "penstock.edge";
+pub(super) const EDGE_MARK: &str = "penstock.edge";
 
 /// When appended records are made to survive a power cut. They survive the death of the process as
 /// soon as the append returns, whichever is chosen.
@@ -229,38 +229,6 @@ impl LogBuilder {
             Log::start(settings, log, directory, lock).map_err(Error::io(path))?.close()?;
         }
         Ok(losses)
-    }
-}
-
-/// Keeps writers out of a log that is not open, which is much quicker than opening it.
-#[doc(hidden)]
-pub struct Reservation {
-    /// `None` if there is no such directory.
-    _lock: Option<WriterLock>,
-}
-
-impl Reservation {
-    /// Returns `None` if the log is locked, or is kept for a logged edge, a collector or a sink.
-    pub fn take(path: &Path) -> Result<Option<Self>, Error> {
-        if !path.is_dir() {
-            return Ok(Some(Self { _lock: None }));
-        }
-        let is_kept = || path.join(EDGE_MARK).exists() || is_copy(path) || Sink::has_written(path);
-        // The first look spares their writers a refusal, and the second sees one that came meanwhile.
-        if is_kept() {
-            return Ok(None);
-        }
-        match WriterLock::acquire(path) {
-            Ok(lock) => Ok((!is_kept()).then(|| Self { _lock: Some(lock.spare_descriptor(path)) })),
-            Err(Error::Locked(_)) => Ok(None),
-            Err(error) => Err(error),
-        }
-    }
-}
-
-impl fmt::Debug for Reservation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reservation").finish_non_exhaustive()
     }
 }
 

@@ -5,6 +5,7 @@ mod compaction;
 mod encoder;
 mod maintenance;
 mod producer;
+mod reservation;
 mod sink;
 mod transaction_indexes;
 
@@ -17,13 +18,14 @@ use std::time::{Duration, SystemTime};
 use std::{fmt, io, mem};
 
 pub(crate) use builder::open_bare;
-pub use builder::{Durability, LogBuilder, Reservation};
+pub use builder::{Durability, LogBuilder};
 use compaction::Compacting;
 pub use compaction::CompactionOptions;
 pub(crate) use encoder::Encoder;
 use maintenance::{Chore, Maintenance};
 use penstock_core::batch::{Batch, BatchError, NewRecord};
 pub use producer::{Producer, ProducerOptions};
+pub use reservation::Reservation;
 pub use sink::Sink;
 
 use super::files::{Directory, WriterLock, millis_since_1970};

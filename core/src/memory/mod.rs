@@ -1,6 +1,6 @@
 //! The caller's memory, and everything that is carved from it.
 //!
-//! `region`, `runs`, `cells`, `critical`, `prefetch` and `segment` hold all of the core's `unsafe`. Each
+//! `region`, `runs`, `cells`, `critical`, `prefetch`, `vectors` and `segment` hold all of the core's `unsafe`. Each
 //! is sound by itself, whatever the rest of the core does with it.
 
 mod budget;
@@ -15,6 +15,7 @@ mod prefetch;
 mod region;
 mod runs;
 mod segment;
+mod vectors;
 
 pub(crate) use budget::{Account, Budget, BudgetEvent, BudgetUsage, Room, Terms};
 pub(crate) use buffer::Owner;
@@ -31,3 +32,4 @@ pub(crate) use segment::{
     BufferBuilder, Charge, FreeList, FreeSegment, FreeStack, Segment, SegmentQueue, Slice, Spare,
     capacity,
 };
+pub(crate) use vectors::with_wide_vectors;

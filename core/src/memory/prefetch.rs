@@ -2,10 +2,10 @@
 
 #![allow(unsafe_code)]
 
-/// Starts fetching the line that is `distance` bytes after the start of `bytes`.
+/// Starts fetching the line that is `distance` bytes after the start of `place`.
 #[inline]
-pub(crate) fn prefetch_for_writing(bytes: &[u8], distance: usize) {
-    let _ahead = bytes.as_ptr().wrapping_add(distance);
+pub(crate) fn prefetch_for_writing<T: ?Sized>(place: &T, distance: usize) {
+    let _ahead = core::ptr::from_ref(place).cast::<u8>().wrapping_add(distance);
     #[cfg(all(target_arch = "x86_64", not(miri)))]
     // SAFETY: a prefetch changes no memory and cannot fault, whatever the address.
     unsafe {

@@ -4,6 +4,8 @@ use super::header::{Charge, FreeSegment, Header, Segment};
 use crate::memory::prefetch::prefetch_for_writing;
 use crate::sync::Ordering;
 
+const CACHE_LINE: usize = 64;
+
 /// The writing end of a segment.
 #[must_use]
 pub(crate) struct BufferBuilder(Segment);
@@ -17,6 +19,12 @@ impl BufferBuilder {
     #[inline]
     pub(crate) fn position(&self) -> usize {
         self.0.header().published.load(Ordering::Relaxed) as usize
+    }
+
+    /// Starts fetching the cursor, for a write that is some way off.
+    #[inline]
+    pub(crate) fn prefetch_cursor(&self) {
+        prefetch_for_writing(self.0.header(), 0);
     }
 
     /// The bytes that have been published.
@@ -131,6 +139,23 @@ impl<'a> Spare<'a> {
     #[inline]
     pub(crate) fn prefetch(&self, distance: usize) {
         prefetch_for_writing(self.bytes, distance);
+    }
+
+    /// As [`prefetch`](Self::prefetch), when `len` bytes are about to be written and more records
+    /// of that size are likely to follow.
+    #[inline(always)]
+    pub(crate) fn prefetch_after(&self, len: usize, distance: usize) {
+        match len {
+            // Several of these share a line.
+            ..=17 => self.prefetch(distance),
+            18..=512 => {
+                for line in 0..=len / CACHE_LINE {
+                    self.prefetch(len + distance + line * CACHE_LINE);
+                }
+            }
+            // A long copy fetches its own lines sooner than asking for each would.
+            _ => {}
+        }
     }
 
     /// Counts a record that ends in the bytes about to be published.

@@ -16,6 +16,9 @@ use crate::shuffle::options::{Flush, PartitionOptions};
 /// How far ahead of the writer cache lines are fetched, over all lanes together.
 const PREFETCH_BYTES: usize = 1024;
 
+/// With fewer lanes than this, their cursors and current lines stay in the cache.
+const PREFETCH_LANES_MIN: usize = 2048;
+
 /// The last barrier, if it may overtake data that is queued here.
 #[derive(Clone, Copy)]
 struct Overtaking {
@@ -157,7 +160,7 @@ impl Lanes {
             && let Some(Lane::Open(builder)) = self.lanes.get_mut(subpartition)
             && let Some(mut spare) = builder.spare_exact(record.len() + 1)
         {
-            spare.prefetch(self.prefetch_distance);
+            spare.prefetch_after(record.len() + 1, self.prefetch_distance);
             framing::write_short(record, spare.bytes_mut());
             spare.count_record();
             spare.publish(record.len() + 1);
@@ -181,6 +184,46 @@ impl Lanes {
         count
     }
 
+    /// The fast path for records of `size` bytes, each to the subpartition that is `chosen` for it. It
+    /// returns how many it has written, which is all of them unless one needs the general path.
+    #[inline(always)]
+    pub(super) fn scatter_short(&mut self, chosen: &[u32], records: &[u8], size: usize) -> usize {
+        if size >= self.plain_below {
+            return 0;
+        }
+        let lanes = &mut *self.lanes;
+        let distance = self.prefetch_distance;
+        let mut written = 0;
+        for (&subpartition, record) in chosen.iter().zip(records.chunks_exact(size)) {
+            let Some(Lane::Open(builder)) = lanes.get_mut(subpartition as usize) else { break };
+            let Some(mut spare) = builder.spare_exact(size + 1) else { break };
+            spare.prefetch_after(size + 1, distance);
+            framing::write_short_run(record, size, spare.bytes_mut());
+            spare.count_record();
+            spare.publish(size + 1);
+            written += 1;
+        }
+        written
+    }
+
+    /// With thousands of lanes, the cursor and the line of nearly every record are out of the cache.
+    /// This asks for all those of a batch at once, where writing would wait for one after another.
+    pub(super) fn prefetch(&mut self, chosen: &[u32]) {
+        if self.lanes.len() < PREFETCH_LANES_MIN {
+            return;
+        }
+        for &subpartition in chosen {
+            if let Some(Lane::Open(builder)) = self.lanes.get(subpartition as usize) {
+                builder.prefetch_cursor();
+            }
+        }
+        for &subpartition in chosen {
+            if let Some(Lane::Open(builder)) = self.lanes.get_mut(subpartition as usize) {
+                builder.spare().prefetch(0);
+            }
+        }
+    }
+
     /// Writes a record that fits a segment, wholly or not at all.
     #[inline]
     pub(super) fn write_whole(
@@ -197,6 +240,10 @@ impl Lanes {
                 let mut spare = builder.spare();
                 let header = framing.header(subpartition, spare.position(), len);
                 let size = header.size() + len;
+                // A tagged segment is sorted on this core, and so is in its cache already.
+                if !framing.is_tagged {
+                    spare.prefetch_after(size, self.prefetch_distance);
+                }
                 if let Some(framed) = spare.bytes_mut().get_mut(..size) {
                     header.write(len, framed);
                     fill(&mut framed[header.size()..]);

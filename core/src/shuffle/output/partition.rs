@@ -298,33 +298,22 @@ impl ResultPartition {
         count > 0
     }
 
-    fn scatter(&mut self, bulk: &mut Bulk<'_>, chosen: &[u32]) -> Result<(), EmitError> {
-        let records = *bulk.records();
-        let first = bulk.written();
-        match records.fixed_from(first) {
-            Some((8, rest)) => {
-                let values = rest.as_chunks::<8>().0.iter().map(|value| Ok(&value[..]));
-                self.write_each(bulk, chosen, values)
-            }
-            _ => self.write_each(bulk, chosen, (first..).map(|index| records.get(index))),
+    // Inlined, its loops would run short of registers.
+    #[inline(never)]
+    fn scatter(&mut self, bulk: &mut Bulk<'_>, mut chosen: &[u32]) -> Result<(), EmitError> {
+        self.lanes.prefetch(chosen);
+        loop {
+            let count = match bulk.records().fixed_from(bulk.written()) {
+                Some((8, records)) => self.lanes.scatter_short(chosen, records, 8),
+                Some((size, records)) => self.lanes.scatter_short(chosen, records, size),
+                None => 0,
+            };
+            bulk.advance(count);
+            let Some((&subpartition, rest)) = chosen[count..].split_first() else { return Ok(()) };
+            self.try_emit_to(subpartition as usize, bulk.next_record()?)?;
+            bulk.advance(1);
+            chosen = rest;
         }
-    }
-
-    #[inline(always)]
-    fn write_each<'a>(
-        &mut self,
-        bulk: &mut Bulk<'_>,
-        chosen: &[u32],
-        records: impl Iterator<Item = Result<&'a [u8], EmitError>>,
-    ) -> Result<(), EmitError> {
-        for (count, (&subpartition, record)) in chosen.iter().zip(records).enumerate() {
-            if let Err(error) = record.and_then(|it| self.try_emit_to(subpartition as usize, it)) {
-                bulk.advance(count);
-                return Err(error);
-            }
-        }
-        bulk.advance(chosen.len());
-        Ok(())
     }
 }
 

@@ -4,6 +4,7 @@ use core::ops::Range;
 
 use super::key::{self, Key};
 use super::shape::{self, RouteShape};
+use crate::memory::with_wide_vectors;
 use crate::shuffle::error::OpenError;
 
 const KEY_GROUPS_MAX: usize = 32_768;
@@ -198,12 +199,22 @@ impl Route {
     /// Where each of the next records goes, if they have these keys. The route is not moved on.
     #[inline]
     pub(crate) fn select_all(&self, keys: impl Iterator<Item: Key>, chosen: &mut [u32]) {
-        // The commonest kind gets a loop of its own, which has no branch.
-        if let Kind::MaskedKeyGroups { .. } = self.kind {
-            for (place, key) in chosen.iter_mut().zip(keys) {
-                *place = self.select_keyed(key) as u32;
-            }
-            return;
+        // The commonest kind gets a loop of its own, which has no branch and only 32-bit arithmetic,
+        // so that it hashes eight keys at once. Reading 64-bit keys in the same loop would halve that.
+        if let Kind::MaskedKeyGroups { mask, .. } = self.kind {
+            let consumers = self.subpartitions as u32;
+            return with_wide_vectors(
+                #[inline(always)]
+                || {
+                    for (place, key) in chosen.iter_mut().zip(keys) {
+                        *place = key.hash_code().cast_unsigned();
+                    }
+                    for place in chosen {
+                        let group = key::spread(place.cast_signed()) & u32::from(mask);
+                        *place = (group * consumers) >> mask.count_ones();
+                    }
+                },
+            );
         }
         let mut route = self.clone();
         for (place, key) in chosen.iter_mut().zip(keys) {

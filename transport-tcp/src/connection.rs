@@ -71,6 +71,17 @@ impl Connection {
         }
     }
 
+    /// Whether trying to read it would find all that a sweep could say of it.
+    pub(crate) fn waits_only_to_read(&self) -> bool {
+        matches!(&self.stage, Stage::Open(socket) if socket.is_writable())
+    }
+
+    pub(crate) fn assume_readable(&mut self) {
+        if let Stage::Open(socket) = &mut self.stage {
+            socket.assume_readable();
+        }
+    }
+
     /// Call this for a connection that has just left the ready queue.
     pub(crate) fn poll(&mut self, registry: &Registry, token: Token) -> Poll<Event> {
         self.queued = false;

@@ -23,6 +23,7 @@ mod shard;
 #[cfg(target_os = "linux")]
 mod sigpipe;
 mod socket;
+mod sweeps;
 #[cfg(feature = "tls")]
 mod tls;
 
@@ -47,6 +48,7 @@ pub use platform::send_file;
 use resolve::Resolver;
 use shard::Shard;
 use slab::Slab;
+use sweeps::Sweeps;
 #[cfg(feature = "tls")]
 pub use tls::Tls;
 
@@ -54,9 +56,6 @@ pub use tls::Tls;
 const LISTENERS: Token = Token(usize::MAX);
 /// A name has been resolved, or a sibling has accepted a socket for this transport.
 const WAKER: Token = Token(usize::MAX - 1);
-
-/// How many events busy connections may yield before the kernel is asked about the quiet ones.
-const EVENTS_PER_SWEEP: u32 = 32;
 
 /// How long to leave the listeners alone when the process is out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -74,7 +73,11 @@ pub struct SocketTransport {
     connections: Slab<Connection>,
     /// Connections that may have an event, each at most once.
     ready: VecDeque<usize>,
-    events_until_sweep: u32,
+    sweeps: Sweeps,
+    /// The connection that has yielded the last event.
+    last_active: usize,
+    /// Whether that connection has been read without a sweep since `poll` was last `Pending`.
+    has_read_directly: bool,
     /// The siblings that this transport shares its accepted sockets with.
     siblings: Vec<Arc<Shard>>,
     /// Where this transport gets its sockets from, if it is such a sibling.
@@ -149,7 +152,9 @@ impl SocketTransport {
             accept_at: None,
             connections: Slab::new(),
             ready: VecDeque::new(),
-            events_until_sweep: 0,
+            sweeps: Sweeps::default(),
+            last_active: 0,
+            has_read_directly: false,
             siblings: Vec::new(),
             shard: None,
         }
@@ -174,10 +179,27 @@ impl SocketTransport {
         address
     }
 
+    /// Fills the ready queue, which is empty, with the connections that may have an event.
+    fn look_for_news(&mut self, now: Instant) {
+        let may_put_off = self.connections.len() == 1 && self.sweeps.may_be_put_off(now);
+        match self.connections.get_mut(self.last_active) {
+            Some(connection) if may_put_off && connection.waits_only_to_read() => {
+                self.sweeps.put_off();
+                if !self.has_read_directly {
+                    self.has_read_directly = true;
+                    connection.assume_readable();
+                    connection.enqueue(self.last_active, &mut self.ready);
+                }
+            }
+            _ => self.sweep(now),
+        }
+    }
+
     /// Asks the kernel which connections have news.
     fn sweep(&mut self, now: Instant) {
-        self.events_until_sweep = EVENTS_PER_SWEEP;
-        if self.poll.poll(&mut self.events, Some(Duration::ZERO)).is_err() {
+        let polled = self.poll.poll(&mut self.events, Some(Duration::ZERO));
+        self.sweeps.note_sweep(now, self.events.is_empty());
+        if polled.is_err() {
             // Only a signal can cause this, and the news keeps until the next sweep.
             return;
         }
@@ -295,14 +317,20 @@ impl Transport for SocketTransport {
             return Poll::Pending;
         }
         loop {
-            if self.ready.is_empty() || self.events_until_sweep == 0 {
+            if self.sweeps.is_overdue() {
                 self.sweep(now);
+            } else if self.ready.is_empty() {
+                self.look_for_news(now);
             }
-            let Some(index) = self.ready.pop_front() else { return Poll::Pending };
+            let Some(index) = self.ready.pop_front() else {
+                self.has_read_directly = false;
+                return Poll::Pending;
+            };
             let connection = &mut self.connections[index];
             if let Poll::Ready(event) = connection.poll(self.poll.registry(), Token(index)) {
                 connection.enqueue(index, &mut self.ready);
-                self.events_until_sweep -= 1;
+                self.sweeps.note_event();
+                self.last_active = index;
                 return Poll::Ready((ConnectionId(index as u32), event));
             }
         }
@@ -350,7 +378,10 @@ impl Transport for SocketTransport {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        if self.ready.is_empty() { self.accept_at } else { Some(Instant::ORIGIN) }
+        if !self.ready.is_empty() {
+            return Some(Instant::ORIGIN);
+        }
+        self.accept_at.into_iter().chain(self.sweeps.deadline()).min()
     }
 }
 

@@ -59,6 +59,15 @@ impl Socket {
         self.writable |= event.is_writable() || self.ending;
     }
 
+    pub(crate) fn is_writable(&self) -> bool {
+        self.writable
+    }
+
+    /// Has the next read ask the kernel, though no event has come.
+    pub(crate) fn assume_readable(&mut self) {
+        self.readable = true;
+    }
+
     pub(crate) fn poll_connected(&self) -> Poll<io::Result<()>> {
         if let Some(error) = self.stream.take_error()? {
             return Poll::Ready(Err(error));

@@ -94,19 +94,20 @@ impl BatchJoiner {
     }
 
     fn take_batch(&mut self, piece: &[u8], buffer: &mut [u8]) -> Result<Joined, BatchError> {
-        let start = self.used;
-        if self.joined == 0
-            && let Some(header) = BatchHeader::parse(&piece[start..])?
-            && header.size() <= piece.len() - start
-        {
-            self.used += header.size();
-            self.current = Some(Current { header, place: Some(start..self.used) });
-            return Ok(Joined::Batch(header));
-        }
         loop {
-            let header = BatchHeader::parse(&buffer[..self.joined])?;
-            // An old message may be shorter than a new header, so a header is gathered byte by byte.
+            let header = match self.joined {
+                0 => BatchHeader::parse(&piece[self.used..])?,
+                _ => BatchHeader::parse(&buffer[..self.joined])?,
+            };
+            // An old message may be shorter than a new header, so a header that is cut is gathered
+            // byte by byte.
             let size = header.map_or(self.joined + 1, |header| header.size());
+            let rest = &piece[self.used..];
+            if let Some(header) = header.filter(|_| self.joined == 0 && size <= rest.len()) {
+                self.current = Some(Current { header, place: Some(self.used..self.used + size) });
+                self.used += size;
+                return Ok(Joined::Batch(header));
+            }
             if let Some(header) = header.filter(|_| size == self.joined) {
                 self.current = Some(Current { header, place: None });
                 return Ok(Joined::Batch(header));
@@ -114,7 +115,6 @@ impl BatchJoiner {
             if size > BATCH_SIZE_MAX {
                 return Err(BatchError::TooLarge);
             }
-            let rest = &piece[self.used..];
             if rest.is_empty() {
                 self.used = 0;
                 return Ok(Joined::NeedsPiece);

@@ -85,6 +85,18 @@ impl LogSupply {
         Poll::Ready(cause)
     }
 
+    /// Copies the current batch's records for as long as they are in order and there is room.
+    #[inline(never)]
+    fn copy_ordinary_records(&mut self, output: &mut ResultPartition) {
+        let mut next_offset = self.next_offset;
+        self.reader.take_while(|offset, record| {
+            let is_copied = offset == next_offset && output.try_emit_to(0, record).is_ok();
+            next_offset += u64::from(is_copied);
+            is_copied
+        });
+        self.next_offset = next_offset;
+    }
+
     /// Copies entries from the log to the gate, and is ready at the log's end.
     fn poll_entries(
         &mut self,
@@ -92,6 +104,9 @@ impl LogSupply {
         output: &mut ResultPartition,
     ) -> Poll<Result<(), Cause>> {
         loop {
+            if self.pending.is_none() {
+                self.copy_ordinary_records(output);
+            }
             let (offset, entry) = match ready!(self.reader.poll_peek(cx)) {
                 Ok(peeked) => peeked,
                 Err(error) => return self.poll_after(cx, &error).map(Err),

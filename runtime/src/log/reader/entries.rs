@@ -48,6 +48,25 @@ impl Reader {
         self.cursor = self.peeked;
     }
 
+    /// Passes what is left of the current batch's records to `take`, with their offsets, until that
+    /// returns false. That record stays the next, as does a damaged one, which peeking then reports.
+    #[inline]
+    pub(crate) fn take_while(&mut self, mut take: impl FnMut(u64, &[u8]) -> bool) {
+        if self.is_control {
+            return;
+        }
+        let bytes = if self.inflated { self.codecs.output() } else { self.batches.bytes() };
+        let mut cursor = self.cursor;
+        loop {
+            let mut after = cursor;
+            match after.next(bytes) {
+                Ok(Some(it)) if take(it.offset, it.value.unwrap_or_default()) => cursor = after,
+                _ => break,
+            }
+        }
+        self.cursor = cursor;
+    }
+
     /// Gives back the fetch and the buffers. Only the position is still of use.
     pub(crate) fn stop(&mut self) {
         self.cursor = Cursor::default();

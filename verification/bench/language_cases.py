@@ -6,12 +6,11 @@ import sys
 from pathlib import Path
 
 from figures import PENSTOCK, RECORDS, Case, Measured, Row, Scale
-from library_cases import FLINK, beside_jvm
+from library_cases import FLINK, RECORDS_PER_CALL, beside_jvm
 from programs import TIMEOUT_SECONDS, ours
 
 EXAMPLES = Path(__file__).parents[2] / "capi" / "examples"
 RUST = "Rust"
-RECORDS_PER_CALL = 8192
 
 
 def example(words: list[object], scale: Scale, work: tuple[str, str, int], bulk: int) -> float:
@@ -22,7 +21,6 @@ def example(words: list[object], scale: Scale, work: tuple[str, str, int], bulk:
 def languages(name: str, via: str, route: str, channels: int) -> Case:
     work = via, route, channels
     c_program = Path(os.environ["PENSTOCK_BENCH"], "bench-c")
-    rust = Row(f"{name}, bulk calls", RECORDS)
     c_bulk = Row(f"{name}, bulk calls from C", RECORDS, ((RUST, 0.9),))
     c_single = Row(f"{name}, single calls from C", RECORDS, ((RUST, 0.6),))
     python = Row(f"{name}, bulk calls from Python", RECORDS, (("Flink", 1),))
@@ -30,8 +28,6 @@ def languages(name: str, via: str, route: str, channels: int) -> Case:
     def measure(scale: Scale) -> Measured:
         in_bulk = ours(scale, "bulk", via, route, 8, channels, RECORDS_PER_CALL)[0]
         singly = ours(scale, "shuffle", via, route, 8, channels)[0]
-        yield rust, PENSTOCK, in_bulk
-        yield rust, "single calls", singly
         yield c_bulk, PENSTOCK, example([c_program], scale, work, RECORDS_PER_CALL)
         yield c_bulk, RUST, in_bulk
         yield c_single, PENSTOCK, example([c_program], scale, work, 0)

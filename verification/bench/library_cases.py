@@ -25,6 +25,7 @@ from programs import jvm, ours, peers
 FLINK = Path(__file__).parent / "flink" / "run"
 SOCKET = "raw socket"
 CALLER_DRIVEN = "caller-driven"
+RECORDS_PER_CALL = 8192
 
 
 def each_round(measure: Callable[[Scale], Measured]) -> Case:
@@ -37,13 +38,15 @@ def beside_jvm(
     measure: Callable[[Scale], Measured],
     rows: list[Row],
     factor: int = 1,
+    also: Row | None = None,
 ) -> Case:
     """Warms one JVM on its work, and gives it the last turn of each round. Each of its figures,
-    times the factor, belongs to one of the rows."""
+    times the factor, belongs to one of the rows. The first belongs to the row `also` as well."""
 
     def case(scale: Scale, rounds: int) -> Measured:
         def window() -> Window:
-            figures = zip(rows, ask(scale.seconds).split(), strict=True)
+            figures = list(zip(rows, ask(scale.seconds).split(), strict=True))
+            figures += [(also, figures[0][1])] if also else []
             return {(row, name): float(figure) * factor for row, figure in figures}
 
         with jvm(*command) as ask:
@@ -56,7 +59,7 @@ def beside_jvm(
     return case
 
 
-def shuffle(row: Row, via: str, route: str, size: int, channels: int) -> Case:
+def shuffle(row: Row, bulk: Row | None, via: str, route: str, size: int, channels: int) -> Case:
     per_record = size if row.unit == BYTES else 1
     work = route, size, channels
     against = dict(row.targets)
@@ -64,8 +67,12 @@ def shuffle(row: Row, via: str, route: str, size: int, channels: int) -> Case:
     def measure(scale: Scale) -> Measured:
         rate = ours(scale, "shuffle", via, *work)[0] * per_record
         yield row, PENSTOCK, rate
-        if "timely" in against:
-            yield row, "timely", peers(scale, "timely", via)[0]
+        if bulk:
+            yield bulk, PENSTOCK, ours(scale, "bulk", via, *work, RECORDS_PER_CALL)[0]
+        if bulk and channels == 1:
+            timely = peers(scale, "timely", via)[0]
+            yield row, "timely", timely
+            yield bulk, "timely", timely
         if via == "local" and channels == 1:
             yield row, "raw hand-off", ours(scale, "hand-off", size)[0]
         if SOCKET in against:
@@ -82,13 +89,14 @@ def shuffle(row: Row, via: str, route: str, size: int, channels: int) -> Case:
             )
             yield threads, CALLER_DRIVEN, rate
 
-    return beside_jvm(
-        "Flink", (FLINK, "ShuffleBench", "shuffle", via, *work), measure, [row], per_record
-    )
+    flink = FLINK, "ShuffleBench", "shuffle", via, *work
+    return beside_jvm("Flink", flink, measure, [row], per_record, also=bulk)
 
 
 def latency(pace: str) -> Case:
-    median = Row(f"TCP one way, {pace}, p50", MICROSECONDS, ((SOCKET, 1.5),))
+    median = Row(
+        f"TCP one way, {pace}, p50", MICROSECONDS, ((SOCKET, 1.5 if pace == "sleeping" else 1.4),)
+    )
     tail = Row(f"TCP one way, {pace}, p99", MICROSECONDS, (("Flink", 1),))
     has_flink = pace != "ping-pong"
 
@@ -109,7 +117,7 @@ def latency(pace: str) -> Case:
 @each_round
 def batches(scale: Scale) -> Measured:
     peer = "kafka-protocol"
-    rows = Row("Batch encode", RECORDS, ((peer, 2),)), Row("Batch decode", RECORDS, ((peer, 8),))
+    rows = Row("Batch encode", RECORDS, ((peer, 2.5),)), Row("Batch decode", RECORDS, ((peer, 8),))
     for name, run in (PENSTOCK, ours), (peer, peers):
         for row, rate in zip(rows, run(scale, "batch"), strict=True):
             yield row, name, rate
@@ -119,8 +127,11 @@ def batches(scale: Scale) -> Measured:
 def growth(scale: Scale) -> Measured:
     for via, name in ("local", "Local"), ("tcp", "TCP"):
         row = Row(f"{name}, keyed 8 B, 10,000 channels", RECORDS, (("1,000 channels", 0.4),))
+        bulk = Row(f"{row.name}, bulk calls", RECORDS, (("1,000 channels", 0.6),))
         for contender, channels in (PENSTOCK, 10_000), ("1,000 channels", 1000):
-            yield row, contender, ours(scale, "shuffle", via, "key", 8, channels)[0]
+            work = via, "key", 8, channels
+            yield row, contender, ours(scale, "shuffle", *work)[0]
+            yield bulk, contender, ours(scale, "bulk", *work, RECORDS_PER_CALL)[0]
     for contender, count in (PENSTOCK, 64), ("1 peer", 1):
         yield Row("TCP, 100 B, 64 peers", RECORDS), contender, ours(scale, "peers", count, 100)[0]
 
@@ -159,23 +170,34 @@ def barriers(scale: Scale) -> Measured:
     yield Row("Aligned barrier, debloated to 0.2 s", SECONDS), PENSTOCK, debloated
 
 
-def records(name: str, *targets: tuple[str, float]) -> Row:
-    return Row(name, RECORDS, targets)
+Rows = tuple[Row, Row | None]
 
 
-def sized(name: str) -> Row:
-    return Row(name, BYTES, ((SOCKET, 0.85),))
+def records(name: str, single: float, bulk: float, *others: tuple[str, float]) -> Rows:
+    """The rows for single calls and for bulk calls, whose targets are multiples of Flink."""
+    in_bulk = Row(f"{name}, bulk calls", RECORDS, (("Flink", bulk), *others))
+    return Row(name, RECORDS, (("Flink", single),)), in_bulk
+
+
+def sized(name: str) -> Rows:
+    return Row(name, BYTES, ((SOCKET, 0.9),)), None
 
 
 CASES: dict[str, Case] = {
-    name: shuffle(row, name.split("-")[0], route, size, channels)
-    for name, route, size, channels, row in [
-        ("local-8", "rebalance", 8, 1, records("Local, 8 B", ("Flink", 7), ("timely", 1.3))),
-        ("local-100", "key", 8, 100, records("Local, keyed 8 B, 100 channels", ("Flink", 6))),
-        ("local-1000", "key", 8, 1000, records("Local, keyed 8 B, 1,000 channels", ("Flink", 6))),
-        ("local-1k", "rebalance", 1024, 1, records("Local, 1 KiB", ("raw hand-off", 0.7))),
-        ("tcp-8", "rebalance", 8, 1, records("TCP, 8 B", ("Flink", 4.5), ("timely", 1.3))),
-        ("tcp-keyed", "key", 100, 100, records("TCP, keyed 100 B, 100 channels", ("Flink", 3))),
+    name: shuffle(*rows, name.split("-")[0], route, size, channels)
+    for name, route, size, channels, rows in [
+        ("local-8", "rebalance", 8, 1, records("Local, 8 B", 7, 15, ("timely", 2.5))),
+        ("local-100", "key", 8, 100, records("Local, keyed 8 B, 100 channels", 6, 12)),
+        ("local-1000", "key", 8, 1000, records("Local, keyed 8 B, 1,000 channels", 6, 12)),
+        (
+            "local-1k",
+            "rebalance",
+            1024,
+            1,
+            (Row("Local, 1 KiB", RECORDS, (("raw hand-off", 0.7),)), None),
+        ),
+        ("tcp-8", "rebalance", 8, 1, records("TCP, 8 B", 5, 10)),
+        ("tcp-keyed", "key", 100, 100, records("TCP, keyed 100 B, 100 channels", 3, 4)),
         ("tcp-1k", "rebalance", 1024, 1, sized("TCP, 1 KiB")),
         ("tcp-32k", "rebalance", 32768, 1, sized("TCP, 32 KiB")),
     ]

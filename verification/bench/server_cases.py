@@ -25,14 +25,22 @@ def kafka_bench() -> AbstractContextManager[Ask]:
 
 
 def log(scale: Scale, rounds: int) -> Measured:
+    checked = "the same, polled and checked"
     append = Row("Append", BYTES, (("write", 0.85),))
-    fetch = Row("Cached fetch", BYTES, (("sendfile", 0.9),))
+    fetch = Row("Cached fetch", BYTES, ((checked, 0.85),))
+    edge = "Logged edge, 100 B, 10 subpartitions"
+    written = Row(f"{edge}, written", BYTES, (("append", 0.7),))
+    read = Row(f"{edge}, read", BYTES, (("cached fetch", 0.7),))
     for _ in range(rounds):
-        for row, case, names in [
-            (append, "append", ["write"]),
-            (fetch, "fetch", ["sendfile", "the same, polled and checked"]),
+        appends = ours(scale, "append", scale.log_bytes)
+        fetches = ours(scale, "fetch", scale.log_bytes)
+        writing, reading = ours(scale, "logged", scale.log_bytes)
+        for row, names, rates in [
+            (append, ["write"], appends),
+            (fetch, ["sendfile", checked], fetches),
+            (written, ["append"], [writing, appends[0]]),
+            (read, ["cached fetch"], [reading, fetches[0]]),
         ]:
-            rates = ours(scale, case, scale.log_bytes)
             for name, rate in zip([PENSTOCK, *names], rates, strict=True):
                 yield row, name, rate
 

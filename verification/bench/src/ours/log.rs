@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::hint::black_box;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use penstock::batch::{Batch, BatchBuilder, NewRecord};
 use penstock::log::{Durability, FileKind, Log, ReadOptions};
@@ -13,21 +14,37 @@ use crate::limits::drain;
 use crate::shuffle::nodes;
 use crate::wire::Wire;
 
-/// Penstock, and then plain `write`.
+const BATCHES_PER_BURST: u64 = 64;
+
+/// Penstock, and plain `write`. The first of two runs is not counted.
 pub(crate) fn append(bytes: u64) -> [f64; 2] {
-    let plain = || {
-        let mut file = tempfile::tempfile().unwrap();
-        let rate = store(bytes, |batch| file.write_all(batch.bytes()).unwrap());
-        assert!(file.metadata().unwrap().len() >= bytes);
-        rate
-    };
-    // A virtual machine's memory is slow the first time that it is used.
-    plain();
-    let ours = {
-        let directory = tempfile::tempdir().unwrap();
-        fill(&open(directory.path()), bytes)
-    };
-    [ours, plain()]
+    append_by_turns(bytes);
+    append_by_turns(bytes)
+}
+
+/// A virtual machine gives free pages back to its host, and the first write to such a page is
+/// several times slower. The two take turns after each burst, so that they get as many of those.
+fn append_by_turns(bytes: u64) -> [f64; 2] {
+    let directory = tempfile::tempdir().unwrap();
+    let log = open(directory.path());
+    let mut file = tempfile::tempfile().unwrap();
+    let mut ours = Duration::ZERO;
+    let mut plain = Duration::ZERO;
+    let stored = store(bytes, |batch| {
+        ours += time_burst(|| _ = log.append_batch(batch).unwrap());
+        plain += time_burst(|| file.write_all(batch.bytes()).unwrap());
+    });
+    assert_eq!(file.metadata().unwrap().len(), stored);
+    assert_eq!(size_of_log(&log), stored);
+    [ours, plain].map(|time| stored as f64 / time.as_secs_f64())
+}
+
+fn time_burst(mut append: impl FnMut()) -> Duration {
+    let start = Instant::now();
+    for _ in 0..BATCHES_PER_BURST {
+        append();
+    }
+    start.elapsed()
 }
 
 /// Penstock, plain `sendfile`, and polled `sendfile` to a reader that computes a CRC.
@@ -97,24 +114,30 @@ fn open(directory: &Path) -> Log {
     Log::builder(Durability::OperatingSystem).open(directory).unwrap()
 }
 
-fn fill(log: &Log, bytes: u64) -> f64 {
-    let mut records = 0;
-    let rate = store(bytes, |batch| records = log.append_batch(batch).unwrap().end);
-    assert!(records / RECORDS_PER_BATCH as u64 * batch_size() >= bytes);
-    rate
+fn fill(log: &Log, bytes: u64) {
+    let stored = store(bytes, |batch| {
+        for _ in 0..BATCHES_PER_BURST {
+            log.append_batch(batch).unwrap();
+        }
+    });
+    assert_eq!(size_of_log(log), stored);
 }
 
-/// Gives `append` ready-made batches, whose time moves on by a millisecond each megabyte.
-fn store(bytes: u64, mut append: impl FnMut(&Batch<'_>)) -> f64 {
-    let (mut builder, mut stored) = (BatchBuilder::new(vec![0; 16 << 10]), 0);
-    rate(|| {
-        while stored < bytes {
-            let batch = build(&mut builder, TIMESTAMP + (stored >> 20) as i64);
-            (0..64).for_each(|_| append(&batch));
-            stored += 64 * batch.bytes().len() as u64;
-        }
-        stored
-    })
+fn size_of_log(log: &Log) -> u64 {
+    log.extent().unwrap().end_offset() / RECORDS_PER_BATCH as u64 * batch_size()
+}
+
+/// Gives `append_burst` ready-made batches, whose time moves on by a millisecond each megabyte.
+/// Returns the bytes of all the bursts.
+fn store(bytes: u64, mut append_burst: impl FnMut(&Batch<'_>)) -> u64 {
+    let mut builder = BatchBuilder::new(vec![0; 16 << 10]);
+    let mut stored = 0;
+    while stored < bytes {
+        let batch = build(&mut builder, TIMESTAMP + (stored >> 20) as i64);
+        append_burst(&batch);
+        stored += BATCHES_PER_BURST * batch.bytes().len() as u64;
+    }
+    stored
 }
 
 fn build(builder: &mut BatchBuilder<Vec<u8>>, timestamp: i64) -> Batch<'_> {

@@ -10,6 +10,7 @@ mod instructions;
 mod latency;
 mod limits;
 mod log;
+mod logged;
 mod processes;
 mod shuffle;
 mod slow_disk;
@@ -52,6 +53,7 @@ fn main() {
         ["batch"] => warmed(time, batch::run).into(),
         ["append", bytes] => log::append(number(bytes) as u64).into(),
         ["fetch", bytes] => log::fetch(number(bytes) as u64).into(),
+        ["logged", bytes] => logged::run(number(bytes) as u64).into(),
         ["fill", directory, bytes] => {
             vec![log::create(Path::new(directory), number(bytes) as u64) as f64]
         }

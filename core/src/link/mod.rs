@@ -1,6 +1,6 @@
 //! Links to other nodes. A link is one connection, and carries any number of channels both ways.
 //!
-//! `event_loop` is the only file that calls transports. The others are state machines that are
+//! `event_loop` is the only module that calls transports. The others are state machines that are
 //! given frames and the time, and say what to send.
 
 mod connections;

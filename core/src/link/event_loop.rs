@@ -62,7 +62,8 @@ impl Recycler<FreeSegment> for BufferOwner {
     }
 }
 
-/// A connection is named by its slot here, and a peer by its slot in the node's table of peers.
+/// The state of one driver. A connection is named by its slot in `connections`,
+/// and a peer by its slot in the node's table of peers.
 pub(super) struct EventLoop {
     parts: Counted<Parts>,
     settings: Settings,
@@ -77,9 +78,10 @@ pub(super) struct EventLoop {
     /// need not follow it.
     next_timer: Option<Instant>,
     is_closing: bool,
-    /// What another driver has asked for.
+    /// Whether another driver needs a slot for a link, and whether one has asked for a probe.
     must_make_room: bool,
     must_probe: bool,
+    /// How many connections have been refused for their token.
     wrong_tokens: u32,
 }
 

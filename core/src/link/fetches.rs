@@ -15,7 +15,7 @@ use crate::memory::{Carver, Cells};
 use crate::shuffle::{Cause, ConsumerMessage, DataHeader, Limits, LogName, Violation};
 use crate::time::{Instant, sooner};
 
-/// Only a host sends a file with system calls.
+/// How many whole frames a fetch may send in a row. That saves system calls, which only a host makes.
 const FRAMES_PER_TURN: u32 = if cfg!(feature = "std") { 8 } else { 1 };
 
 #[derive(Default)]

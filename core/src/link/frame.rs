@@ -30,7 +30,7 @@ pub(super) const SHORT_HEAD_MAX: usize = 1 + max(
 pub(super) const FETCH_HEAD_MAX: usize =
     if IS_COMPACT { 1 + size_of::<Fetch>() + LOG_NAME_MAX } else { Head::LEN_MAX };
 
-/// A compact build has no room for them.
+/// Whether this build knows the fetches and causes of batch edges. A compact one has no room for them.
 pub(super) const KNOWS_BATCH_EDGES: bool = !IS_COMPACT;
 
 const MAGIC: [u8; 8] = *b"PENSTOCK";

@@ -1,7 +1,7 @@
 //! The caller's memory, and everything that is carved from it.
 //!
-//! `region`, `runs`, `cells`, `critical`, `prefetch`, `vectors` and `segment` hold all of the core's `unsafe`. Each
-//! is sound by itself, whatever the rest of the core does with it.
+//! `region`, `runs`, `cells`, `critical`, `prefetch`, `vectors` and `segment` hold all of the
+//! core's `unsafe`. Each is sound by itself, whatever the rest of the core does with it.
 
 mod budget;
 mod buffer;

@@ -1,8 +1,8 @@
-//! Running a loop with the widest vector instructions that the processor has.
+//! Running a loop with AVX2, on a processor that has it.
 
 #![allow(unsafe_code)]
 
-/// Calls `work`, which must be inlined for this to have any effect.
+/// Calls `work`. Only code that is inlined into this call gets the wider instructions.
 #[inline(always)]
 pub(crate) fn with_wide_vectors(work: impl FnOnce()) {
     #[cfg(all(feature = "std", target_arch = "x86_64"))]

@@ -51,7 +51,7 @@ pub enum FetchError {
     /// The fetch was refused, or its connection failed.
     #[error(transparent)]
     Failed(#[from] Cause),
-    /// The log is damaged here, or the bytes were on their way.
+    /// The log is damaged here, or its bytes were damaged on their way.
     #[error("{0}; fetch again, and repair the log if that fails too")]
     Damaged(Damage),
     /// A batch does not fit the buffer in which it is to be joined.

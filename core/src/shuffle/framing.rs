@@ -305,7 +305,10 @@ impl Decoder {
                     self.len = u32::from_le_bytes(length);
                     position += length.len();
                 }
-                (Some(padding), None) => (self.padding_left, self.length_left) = (padding, 4),
+                (Some(padding), None) => {
+                    self.padding_left = padding;
+                    self.length_left = 4;
+                }
             }
         }
         while self.length_left > 0 {

@@ -162,7 +162,8 @@ fn settle_subpartition(
     change_output(parts, id.output, |output, effects| output.settle(id.index, outcome, effects))?
 }
 
-/// Has the writer's error name the partition, and the peer in this slot. The first label counts.
+/// Adds the names of the partition, and of the peer in this slot, to the writer's error. Only a
+/// subpartition's first label counts.
 #[cfg(feature = "std")]
 pub(crate) fn label_failure(parts: &Parts, id: SubpartitionId, peer: Option<u32>) {
     let is_needed = parts.outputs().with(id.output, |it| it.unset_label(id.index).is_some());

@@ -74,7 +74,8 @@ impl Limits {
         }
     }
 
-    /// There are as many again as links, for those that wait while idle links are closed.
+    /// The slots for peers. There are two for each link, so that a peer can wait while an idle link
+    /// is closed.
     #[inline(always)]
     pub(crate) const fn peers(&self) -> u32 {
         self.links.saturating_mul(2)

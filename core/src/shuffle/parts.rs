@@ -338,7 +338,8 @@ impl Parts {
         }
     }
 
-    /// Every change to the pool goes through here, which keeps `can_keep` true to it.
+    /// Runs `work` under the pool's lock, and brings `can_keep` up to date. Every change to how many
+    /// segments are guaranteed or borrowed must go through here.
     pub(super) fn with_pool<R>(&self, work: impl FnOnce(&mut Pool) -> R) -> R {
         self.pool.with(|pool| {
             let result = work(pool);

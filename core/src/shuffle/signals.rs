@@ -32,7 +32,7 @@ struct Mailbox {
     probed: AtomicU32,
 }
 
-/// Each driver has links of its own for the signals that name nothing.
+/// The signals that name nothing. Each driver has an [`InboxLink`] of its own for each of them.
 const OWN: [Signal; 3] = [Signal::Timers, Signal::NeedsRoom, Signal::Probe];
 
 pub(crate) struct Signals {

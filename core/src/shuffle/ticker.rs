@@ -10,7 +10,8 @@ use super::timers::Timer;
 use crate::linking;
 use crate::time::{Instant, sooner};
 
-/// The first driver has this. It remembers when the next timer is due, so that most polls take no lock.
+/// Runs the timers for the first driver. It remembers when the next is due, so that most polls take
+/// no lock.
 #[derive(Default)]
 pub(crate) struct Ticker {
     next: Option<Instant>,

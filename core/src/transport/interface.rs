@@ -44,7 +44,7 @@ pub enum Event {
 pub enum Readiness {
     /// Something has arrived, or there is room again. Poll now.
     Ready,
-    /// Nothing has. A poll that the [deadline](Transport::deadline) asks for can wait a few
+    /// There is no news. A poll that the [deadline](Transport::deadline) asks for can wait a few
     /// microseconds longer.
     Idle,
     /// Only a poll can tell.

@@ -139,7 +139,7 @@ impl EventLoop {
         self.multiplexer.handle_dial_failed(&self.parts, peer, &failure);
     }
 
-    /// A connection that was dialled, and so has a slot, or one that has come in can carry frames.
+    /// A connection can now carry frames. It has a `slot` if it was dialled, and none if it came in.
     #[inline(never)]
     pub(super) fn handle_opened<T: DerefMut<Target: Transport>>(
         &mut self,

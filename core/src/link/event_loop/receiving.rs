@@ -12,7 +12,8 @@ use crate::shuffle::Cause;
 use crate::trace::event;
 use crate::transport::{Event, ReceiveBuffer, Transport};
 
-/// So few that credit goes back, and readers start, while the sender is still sending.
+/// The most events that one turn takes from a transport. They are so few that credit goes back, and
+/// readers start, while the sender is still sending.
 const EVENTS_PER_TURN: usize = 32;
 
 impl EventLoop {

@@ -146,7 +146,7 @@ impl<'a> Spare<'a> {
     #[inline(always)]
     pub(crate) fn prefetch_after(&self, len: usize, distance: usize) {
         match len {
-            // Several of these share a line.
+            // Several records of up to 16 bytes, each with its length, share a line.
             ..=17 => self.prefetch(distance),
             18..=512 => {
                 for line in 0..=len / CACHE_LINE {

@@ -30,7 +30,7 @@ impl<'a> Column<'a> {
         Self { bytes, layout: Layout::Offsets(offsets) }
     }
 
-    /// The same for Arrow's `LargeBinary` and `LargeUtf8`.
+    /// As [`with_offsets`](Self::with_offsets), for Arrow's `LargeBinary` and `LargeUtf8`.
     pub const fn with_large_offsets(bytes: &'a [u8], offsets: &'a [i64]) -> Self {
         Self { bytes, layout: Layout::LargeOffsets(offsets) }
     }

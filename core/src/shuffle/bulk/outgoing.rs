@@ -54,7 +54,7 @@ impl<'a> Bulk<'a> {
         Self { records, keys: None, written: 0 }
     }
 
-    /// The same, routed by `keys`.
+    /// Routes the records by `keys`, of which there must be one for each.
     #[must_use]
     pub const fn by(self, keys: Keys<'a>) -> Self {
         Self { keys: Some(keys), ..self }

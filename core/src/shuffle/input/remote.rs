@@ -137,7 +137,7 @@ impl Remote {
         now.since(self.waiting_since)
     }
 
-    /// The request is about to be sent. Returns false if it has been.
+    /// The request is about to be sent. Returns false if it was sent before.
     pub(super) fn begin_request(&mut self) -> bool {
         !mem::replace(&mut self.is_requested, true)
     }

@@ -11,8 +11,8 @@ use crate::shuffle::event::Event;
 #[derive(Clone, Copy, Default)]
 pub struct SideChannel(Inflow);
 
-/// It is given what a gate [reports](crate::InputGate::report_channels) of its channels, and yields
-/// the events that a gate with only those channels would.
+/// A valve that is given what a gate [reports](crate::InputGate::report_channels) of some of its
+/// channels, and yields the events that a gate with only those channels would.
 #[doc(hidden)]
 pub struct SideValve<C> {
     valve: Valve,

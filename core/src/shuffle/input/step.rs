@@ -14,8 +14,9 @@ pub enum Step {
     Fragment(Fragment),
     /// An event, which is in [`InputGate::event`](crate::InputGate::event).
     Event,
-    /// Data that an unaligned barrier has overtaken. Save [`InputGate::in_flight`](crate::InputGate::in_flight) for the current
-    /// channel, with the checkpoint of the last [`Event::Barrier`](crate::Event::Barrier). It is still read as usual.
+    /// Data that an unaligned barrier has overtaken. Save
+    /// [`InputGate::in_flight`](crate::InputGate::in_flight) for the current channel, with the
+    /// checkpoint of the last [`Event::Barrier`](crate::Event::Barrier). It is still read as usual.
     #[non_exhaustive]
     InFlight {
         /// After those bytes, save this many from the start of the record that is being joined.

@@ -115,8 +115,8 @@ impl OutputHandle {
         self.fed_by(lane).any(|index| self.with(|output, _| output.is_alive(index)))
     }
 
-    /// If not, the registered waker is woken when that may have changed. That may be at once, when
-    /// the pool grants a loan.
+    /// Whether the writer can go on without waiting. If not, the registered waker is woken when that
+    /// may have changed, which may be at once, when the pool grants a loan.
     pub(super) fn poll_available(&self) -> bool {
         loop {
             let (is_available, has_asked) = self.with(|output, effects| {

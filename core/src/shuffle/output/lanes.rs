@@ -65,6 +65,7 @@ pub(super) struct Lanes {
     lanes: Run<Lane>,
     /// Records shorter than this need no padding and no flush, and take the shortest path.
     plain_below: usize,
+    /// How many bytes ahead of a lane's cursor its cache lines are fetched.
     prefetch_distance: usize,
     alignment: usize,
     /// If records are tagged, there is one lane, and this is the number of subpartitions.
@@ -209,7 +210,7 @@ impl Lanes {
     }
 
     /// With thousands of lanes, the cursor and the line of nearly every record are out of the cache.
-    /// This asks for all those of a batch at once, where writing would wait for one after another.
+    /// This asks for those of all the `chosen` lanes at once. Writing would wait for each in turn.
     pub(super) fn prefetch(&mut self, chosen: &[u32]) {
         if self.lanes.len() < PREFETCH_LANES_MIN {
             return;

@@ -186,7 +186,8 @@ impl ResultPartition {
         self.lanes.write_short(subpartition, record)
     }
 
-    /// As [`try_emit_short`](Self::try_emit_short), where one of the commonest routes says.
+    /// As [`try_emit_short`](Self::try_emit_short), to the subpartition that the route chooses. It
+    /// also returns false unless the record has 8 to 16 bytes and the route is one of the commonest.
     #[doc(hidden)]
     #[inline(always)]
     pub fn try_emit_quickly(&mut self, key: Option<i64>, record: &[u8]) -> bool {
@@ -284,7 +285,8 @@ impl ResultPartition {
         Ok(chosen[0] as usize)
     }
 
-    /// Returns whether it has written any record.
+    /// Writes as many records as fit the first subpartition's open segment, if they are short and of
+    /// one size. Returns whether it has written any.
     fn write_run(&mut self, bulk: &mut Bulk<'_>) -> bool {
         // A size that the compiler knows is copied without a call.
         let count = match bulk.records().fixed_from(bulk.written()) {
@@ -298,6 +300,7 @@ impl ResultPartition {
         count > 0
     }
 
+    /// Writes the next records of `bulk`, one to each subpartition in `chosen`.
     // Inlined, its loops would run short of registers.
     #[inline(never)]
     fn scatter(&mut self, bulk: &mut Bulk<'_>, mut chosen: &[u32]) -> Result<(), EmitError> {

@@ -322,6 +322,7 @@ impl Route {
         }
     }
 
+    /// Fails unless a partition can be opened with this route.
     #[doc(hidden)]
     pub fn check(&self) -> Result<(), OpenError> {
         match self.kind {

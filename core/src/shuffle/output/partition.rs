@@ -227,12 +227,14 @@ impl ResultPartition {
     ///
     /// There is one reservation at a time. Nothing is written unless it is
     /// [committed](Self::commit), and any other use of its subpartition may void it.
+    #[doc(hidden)]
     #[inline]
     pub fn try_reserve(&mut self, subpartition: usize, len: usize) -> Result<(), EmitError> {
         self.lanes.reserve(subpartition, len)
     }
 
     /// The room that is reserved, if any is. It starts out zeroed, is aligned, and does not move.
+    #[doc(hidden)]
     #[inline]
     pub fn reserved(&mut self) -> Option<&mut [u8]> {
         self.lanes.reserved()
@@ -240,6 +242,7 @@ impl ResultPartition {
 
     /// Emits the first `len` reserved bytes as a record. Returns false, and does nothing, unless
     /// that many are reserved.
+    #[doc(hidden)]
     #[inline]
     #[must_use]
     pub fn commit(&mut self, len: usize) -> bool {

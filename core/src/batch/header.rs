@@ -170,8 +170,7 @@ impl BatchHeader {
 
     /// No CRC covers the base offset. This tells a damaged one from a gap that compaction left after
     /// `expected`: the `next` batch fits in as if there were no gap.
-    #[doc(hidden)]
-    pub fn overtakes(&self, expected: u64, next: &Self) -> bool {
+    pub(crate) fn overtakes(&self, expected: u64, next: &Self) -> bool {
         let without_gap = expected + (self.next_offset() - self.base_offset());
         (without_gap..self.next_offset()).contains(&next.base_offset())
     }

@@ -75,9 +75,7 @@ pub struct Damage {
 }
 
 impl Damage {
-    /// For a reader that finds a fault in bytes that it has fetched.
-    #[doc(hidden)]
-    pub fn new(file: FileName, position: u64, offset: u64, fault: Fault) -> Self {
+    pub(super) fn new(file: FileName, position: u64, offset: u64, fault: Fault) -> Self {
         Self { file, position, offset, fault, missing: 0 }
     }
 

@@ -117,6 +117,7 @@ impl ReadOnlyLog {
     }
 
     /// The offset and the timestamp of the first record that has the greatest timestamp.
+    #[doc(hidden)]
     pub fn find_latest(&self) -> Result<Option<(u64, i64)>, Error> {
         let latest = self.with_view(|view| {
             view.segments().try_fold(NO_TIMESTAMP, |it, base| Ok(it.max(view.max_timestamp(base)?)))

@@ -128,6 +128,7 @@ impl<S: Deref<Target: Storage + Sized>> Log<S> {
     }
 
     /// Changes the settings of an open log, except for its identity. They apply from the next call on.
+    #[doc(hidden)]
     pub fn reconfigure(&mut self, config: LogConfig) -> Result<(), LogError> {
         config.check()?;
         self.config = LogConfig { identity: self.config.identity, ..config };

@@ -156,6 +156,7 @@ impl Log {
     /// log.reconfigure(settings.retention_bytes(1 << 30))?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
+    #[doc(hidden)]
     pub fn reconfigure(&self, settings: LogBuilder) -> Result<(), Error> {
         let shared = self.shared();
         settings.check().map_err(|error| self.explain(error))?;

@@ -1,73 +1,18 @@
 //! What a batch partition's writer, its consumers' fetches and its owner share.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::task::{Context, Poll};
 
 use penstock_core::Outline;
 use penstock_core::spill::{Index, Progress, Size};
 
+use crate::Cause;
 use crate::disk::{Planned, in_memory};
 use crate::io::{Waiters, lock};
 use crate::log::FetchRequest;
-use crate::{Cause, OpenError, PartitionId};
-
-/// This many partitions that are gone for good are remembered, so that their consumers need not wait
-/// for them to appear.
-const GONE_MAX: usize = 1024;
-
-/// The batch partitions of one node.
-#[derive(Default)]
-pub(crate) struct Partitions(Mutex<Known>);
-
-#[derive(Default)]
-struct Known {
-    served: HashMap<PartitionId, Arc<Served>>,
-    gone: VecDeque<(PartitionId, Cause)>,
-}
-
-impl Partitions {
-    pub(super) fn insert(&self, id: PartitionId, served: Arc<Served>) -> Result<(), OpenError> {
-        let mut known = lock(&self.0);
-        if known.served.contains_key(&id) {
-            return Err(OpenError::Duplicate);
-        }
-        known.gone.retain(|(gone, _)| *gone != id);
-        known.served.insert(id, served);
-        Ok(())
-    }
-
-    /// With a `cause`, consumers that come later are told it. Without one, they wait for the
-    /// partition to be served again.
-    pub(super) fn remove(&self, id: PartitionId, cause: Option<Cause>) {
-        let mut known = lock(&self.0);
-        let removed = known.served.remove(&id);
-        if let Some(cause) = cause {
-            known.gone.truncate(GONE_MAX - 1);
-            known.gone.push_front((id, cause));
-        }
-        drop(known);
-        drop(removed);
-    }
-
-    /// No consumer of a closed node can read or acknowledge, so nobody must wait for that.
-    pub(crate) fn close(&self) {
-        let served: Vec<_> = lock(&self.0).served.values().cloned().collect();
-        for partition in served {
-            partition.fail(Cause::NodeClosed);
-        }
-    }
-
-    pub(crate) fn find(&self, id: PartitionId) -> Result<Arc<Served>, Cause> {
-        let known = lock(&self.0);
-        known.served.get(&id).cloned().ok_or_else(|| {
-            let gone = known.gone.iter().find(|(gone, _)| *gone == id);
-            gone.map_or(Cause::NoSuchLog, |(_, cause)| *cause)
-        })
-    }
-}
 
 pub(crate) struct Served {
     index: Index,

@@ -5,8 +5,10 @@
 
 mod answer;
 mod changes;
+mod serving;
 mod threads;
 mod window;
 
-pub(crate) use answer::{Answer, Disk, Planned, Serving};
+pub(crate) use answer::{Answer, Disk, Planned};
+pub(crate) use serving::Serving;
 pub(crate) use window::in_memory;

@@ -38,26 +38,18 @@ impl Catalog {
     }
 
     pub(crate) fn set(&self, name: &str, log: Option<ReadOnlyLog>) {
-        let replaced = match log {
-            Some(log) => lock(&self.logs).insert(name.to_owned(), Served { log, edge: None }),
-            None => lock(&self.logs).remove(name),
-        };
-        // Fetches that wait at the end of the replaced log must learn that it is gone.
-        if let Some(served) = replaced {
-            served.log.wake_readers();
-        }
+        self.replace(name, log.map(|log| Served { log, edge: None }));
     }
 
+    /// Serves the log of one of a logged partition's subpartitions.
     pub(crate) fn set_logged(
         &self,
         name: &str,
         log: ReadOnlyLog,
-        edge: (Arc<logged::Logs>, usize),
+        owner: Arc<logged::Logs>,
+        index: usize,
     ) {
-        let replaced = lock(&self.logs).insert(name.to_owned(), Served { log, edge: Some(edge) });
-        if let Some(replaced) = replaced {
-            replaced.log.wake_readers();
-        }
+        self.replace(name, Some(Served { log, edge: Some((owner, index)) }));
     }
 
     /// Stops serving `name` if it is a log of `owner`, and not one that has since taken its place.
@@ -148,7 +140,18 @@ impl Catalog {
         }
     }
 
-    /// A log may be served under any name, and then has that name to itself.
+    fn replace(&self, name: &str, served: Option<Served>) {
+        let replaced = match served {
+            Some(served) => lock(&self.logs).insert(name.to_owned(), served),
+            None => lock(&self.logs).remove(name),
+        };
+        // Fetches that wait at the end of the replaced log must learn that it is gone.
+        if let Some(replaced) = replaced {
+            replaced.log.wake_readers();
+        }
+    }
+
+    /// Returns `None` if a log is served under that name, even if it looks like a batch partition's.
     fn batch_name(&self, name: &str) -> Option<FetchName> {
         FetchName::parse(name).filter(|_| !lock(&self.logs).contains_key(name))
     }

@@ -180,8 +180,10 @@ impl BatchPartition {
             Cause::OutputLost(Detail::new("it has been deleted"))
         };
         let cause = self.served.fail(cause);
-        // A thread that panicked has said so itself.
-        let _ = self.spiller.take().map(JoinHandle::join);
+        if let Some(spiller) = self.spiller.take() {
+            // If the thread panicked, its panic has been reported already.
+            let _ = spiller.join();
+        }
         // The writer may have finished just now, and its watch then says that the files are durable.
         let is_kept = self.is_durable && self.served.is_finished();
         self.node.catalog().batches().remove(self.id, Some(cause).filter(|_| !is_kept));

@@ -121,10 +121,11 @@ impl Served {
                 state.unacknowledged -= 1;
             }
         }
-        let waiters =
-            (state.unacknowledged == 0).then(|| mem::take(&mut state.awaiting_acknowledgements));
-        drop(state);
-        waiters.unwrap_or_default().wake();
+        if state.unacknowledged == 0 {
+            let waiters = mem::take(&mut state.awaiting_acknowledgements);
+            drop(state);
+            waiters.wake();
+        }
         Ok(Outline { info: self.index.info(0, true), may_grow: false })
     }
 

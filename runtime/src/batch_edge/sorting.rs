@@ -50,8 +50,15 @@ impl Sorting {
             && let (Some(sorter), Some(region)) = (&mut *sorter, unfilled.front_mut())
             && let Poll::Ready(outcome) = sorter.poll_fill(cx, region)
         {
-            filled.extend(unfilled.pop_front().filter(|_| outcome.is_ok()));
-            *end = Some(outcome.map(drop)).filter(|_| outcome != Ok(Filled::Full));
+            let region = unfilled.pop_front().expect("it has just been filled");
+            match outcome {
+                Ok(Filled::Full) => filled.push_back(region),
+                Ok(Filled::Last) => {
+                    filled.push_back(region);
+                    *end = Some(Ok(()));
+                }
+                Err(cause) => *end = Some(Err(cause)),
+            }
             has_news = true;
         }
         let spiller = has_news.then(|| state.spiller.clone());

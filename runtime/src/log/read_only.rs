@@ -54,11 +54,11 @@ pub struct SegmentInfo {
 fn discover(directory: &Directory, mut relist: bool) -> Result<Extent, LogError> {
     let mut tries = 1..TRIES;
     loop {
-        if mem::replace(&mut relist, true) {
+        if relist {
             directory.refresh(true)?;
         }
         match Extent::discover(directory, &mut [0; 16 << 10]) {
-            Err(LogError::Storage(_)) if tries.next().is_some() => {}
+            Err(LogError::Storage(_)) if tries.next().is_some() => relist = true,
             discovered => return discovered,
         }
     }
@@ -181,7 +181,7 @@ impl ReadOnlyLog {
         segment: u64,
         visit: impl FnMut(u64, &BatchHeader) -> bool,
     ) -> Result<(), Error> {
-        let extent = lock(&self.0.state).extent;
+        let extent = self.shown();
         View::new(&*self.0.directory, &extent)
             .scan(segment, visit)
             .map_err(|error| self.explain(error))
@@ -338,7 +338,7 @@ impl ReadOnlyLog {
         };
         // A reader that is behind needs no news of the end, and listing a large log is slow.
         if let Start::Resume(_) = request.start {
-            let extent = lock(&self.0.state).extent;
+            let extent = self.shown();
             if let Ok(plan @ FetchPlan { may_grow: false, .. }) = plan(extent)
                 && plan.range.as_ref().is_some_and(is_linked)
             {
@@ -371,7 +371,8 @@ impl ReadOnlyLog {
             let mut extent = discover(directory, false)?;
             // Files that were opened before a truncation must not be read as if they came after it.
             let mut epoch = state.extent.end().epoch;
-            while mem::replace(&mut epoch, extent.end().epoch) != epoch {
+            while extent.end().epoch != epoch {
+                epoch = extent.end().epoch;
                 extent = discover(directory, true)?;
             }
             state.extent = extent;

@@ -22,7 +22,9 @@ pub fn delete(directory: impl AsRef<Path>, partition: PartitionId) -> Result<(),
     for entry in entries {
         let path = entry.map_err(Error::io(directory))?.path();
         let name = path.file_name().and_then(|name| name.to_str()?.strip_prefix(&prefix));
-        logs.extend(name.and_then(|index| index.parse().ok()).map(|index| (index, path.clone())));
+        if let Some(index) = name.and_then(|index| index.parse().ok()) {
+            logs.push((index, path));
+        }
     }
     logs.sort();
     let _lock = logs.first().map(|(_, first)| WriterLock::create(first)).transpose()?;

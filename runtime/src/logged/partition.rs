@@ -90,7 +90,7 @@ impl Node {
         self.exchange().refuse(partition, Cause::Logged)?;
         // This comes last, so that an attempt which fails to open displaces no earlier one.
         for (index, name) in this.names.iter().enumerate() {
-            self.catalog().set_logged(name, this.log(index).clone(), (this.logs.clone(), index));
+            self.catalog().set_logged(name, this.log(index).clone(), this.logs.clone(), index);
         }
         Ok((writer, this))
     }

@@ -109,7 +109,9 @@ mod tests {
                 offsets.sort();
             }
             let mut epochs = Epochs::default();
-            offsets.iter().for_each(|&offset| epochs.raise(offset));
+            for &offset in &offsets {
+                epochs.raise(offset);
+            }
             for (epoch, offset) in (0..=offsets.len()).flat_map(|e| (0..50).map(move |o| (e, o))) {
                 let sound = offsets[epoch..].iter().all(|&cut| offset <= cut);
                 let accepted = epochs.check(Position { log: 0, epoch: epoch as u32, offset }).is_ok();

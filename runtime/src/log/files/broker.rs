@@ -102,7 +102,8 @@ fn index_entry(aborted: &Aborted) -> impl Iterator<Item = u8> {
 /// writes an empty one for offset 0, which says nothing and makes the broker read the batches.
 pub(super) fn ask_to_scan(directory: &Path, listing: &mut Listing) -> io::Result<()> {
     if listing.snapshots.is_empty() {
-        let (version, count) = (1i16.to_be_bytes(), 0i32.to_be_bytes());
+        let version = 1i16.to_be_bytes();
+        let count = 0i32.to_be_bytes();
         let snapshot = [&version[..], &crc32c(&count).to_be_bytes(), &count].concat();
         write_whole(&path_of(directory, 0, "snapshot"), &snapshot)?;
         listing.snapshots.insert(0);

@@ -49,7 +49,10 @@ impl WriterLock {
     pub(crate) fn create(path: &Path) -> Result<Self, Error> {
         let parent =
             std::path::absolute(path).ok().and_then(|path| path.parent()?.canonicalize().ok());
-        parent.map(|parent| BrokerLock::share(parent.join(".lock"))).transpose()?;
+        if let Some(parent) = parent {
+            // This only looks for a broker. `acquire` takes the lock that is kept.
+            BrokerLock::share(parent.join(".lock"))?;
+        }
         Directory::create(path).map_err(Error::io(path))?;
         Self::acquire(path)
     }

@@ -136,7 +136,9 @@ impl LogBuilder {
         } else if self.durability == Durability::Every(Duration::ZERO) {
             return Err(LogError::Invalid("the interval between syncs must be above zero"));
         }
-        self.compaction.iter().try_for_each(CompactionOptions::check)?;
+        if let Some(compaction) = &self.compaction {
+            compaction.check()?;
+        }
         self.config.check()
     }
 

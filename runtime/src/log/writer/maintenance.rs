@@ -11,7 +11,8 @@ use crate::io::lock;
 use crate::upkeep::{COMPACTION, Task, UPKEEP};
 
 /// Retention by age is checked at most ten times in that age, within these bounds.
-const RETENTION_PAUSES: [Duration; 2] = [Duration::from_millis(10), Duration::from_secs(300)];
+const RETENTION_PAUSE_MIN: Duration = Duration::from_millis(10);
+const RETENTION_PAUSE_MAX: Duration = Duration::from_secs(300);
 
 /// The pause before a compaction that has failed, or that an open transaction held up, is tried again.
 const COMPACTION_PAUSE: Duration = Duration::from_secs(15);
@@ -106,7 +107,7 @@ impl Maintenance {
 }
 
 fn retention_pause(age: Duration) -> Duration {
-    (age / 10).clamp(RETENTION_PAUSES[0], RETENTION_PAUSES[1])
+    (age / 10).clamp(RETENTION_PAUSE_MIN, RETENTION_PAUSE_MAX)
 }
 
 /// How long it is until a time in milliseconds since 1970.
@@ -134,9 +135,11 @@ fn keep_up(log: &Arc<Shared>) {
         let _ = log.apply_retention();
         if let Some(age) = log.settings().config.retention_age {
             let expiry = lock(&log.writer).log.next_expiry().unwrap_or(Some(0));
-            let delay = expiry.map(|time| until(time).max(retention_pause(age)));
-            // This very task does the work, so no thread has to be started.
-            let _ = delay.map(|delay| Maintenance::request(log, Chore::Retention, delay));
+            if let Some(time) = expiry {
+                let delay = until(time).max(retention_pause(age));
+                // This very task does the work, so no thread has to be started.
+                let _ = Maintenance::request(log, Chore::Retention, delay);
+            }
         }
     }
 }
@@ -157,8 +160,10 @@ fn compact(log: &Arc<Shared>) {
         }
         Some(COMPACTION_PAUSE)
     });
-    // This very task does the work, so no thread has to be started.
-    let _ = delay.map(|delay| Maintenance::request(log, Chore::Compaction, delay));
+    if let Some(delay) = delay {
+        // This very task does the work, so no thread has to be started.
+        let _ = Maintenance::request(log, Chore::Compaction, delay);
+    }
 }
 
 impl State {

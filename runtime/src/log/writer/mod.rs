@@ -87,14 +87,19 @@ impl Log {
         lock: WriterLock,
     ) -> io::Result<Self> {
         let read_only = ReadOnlyLog::new(directory.clone(), *log.extent(), true);
-        let (codecs, awaiting_sync) = Default::default();
+        let writer = Writer {
+            log,
+            codecs: StandardCodecs::default(),
+            awaiting_sync: Waiters::default(),
+            lock: Some(lock),
+        };
         let log = Self(Arc::new(Closer(Arc::new(Shared {
             durability: settings.durability,
             settings: Mutex::new(settings),
             read_only,
             directory,
             syncing: Mutex::new(()),
-            writer: Mutex::new(Writer { log, codecs, awaiting_sync, lock: Some(lock) }),
+            writer: Mutex::new(writer),
             encoder: Mutex::new(Encoder::new(usize::MAX, settings.compression)),
             maintenance: Maintenance::default(),
             compacting: Compacting::default(),
@@ -278,12 +283,11 @@ impl Log {
         if offset <= log.durable_offset() {
             return Poll::Ready(Ok(()));
         }
-        let possible = if offset > end {
-            Err(LogError::OutOfRange { start, end })
-        } else {
-            log.begin_sync().map(drop)
-        };
-        possible.map_err(|error| self.explain(error))?;
+        if offset > end {
+            return Poll::Ready(Err(self.explain(LogError::OutOfRange { start, end })));
+        }
+        // This fails if the log has stopped, when no sync will ever come.
+        log.begin_sync().map_err(|error| self.explain(error))?;
         awaiting_sync.add(cx.waker());
         if !matches!(self.shared().durability, Durability::Every(_)) {
             Maintenance::request(self.shared(), Chore::Sync, Duration::ZERO)

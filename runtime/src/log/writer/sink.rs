@@ -119,7 +119,9 @@ impl Sink {
         self.flush()?;
         let position = self.log.shown().end();
         self.log.sync()?;
-        self.prepared.extend(self.current.take().map(|producer| Prepared { checkpoint, producer }));
+        if let Some(producer) = self.current.take() {
+            self.prepared.push_back(Prepared { checkpoint, producer });
+        }
         self.last_checkpoint = Some(checkpoint);
         Ok(position)
     }
@@ -129,7 +131,8 @@ impl Sink {
     pub fn commit(&mut self, checkpoint: u64) -> Result<(), Error> {
         while let Some(next) = self.prepared.front().filter(|it| it.checkpoint <= checkpoint) {
             self.end(next.producer.id, Marker::Commit)?;
-            self.free.extend(self.prepared.pop_front().map(|it| it.producer));
+            self.free.push(next.producer);
+            self.prepared.pop_front();
         }
         self.log.sync()
     }

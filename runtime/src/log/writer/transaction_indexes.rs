@@ -66,8 +66,9 @@ impl Shared {
         if offset < from {
             view.scan(first, |_, header| {
                 let is_hidden = header.base_offset() < from;
-                hidden_markers
-                    .extend((is_hidden && header.is_control()).then_some(header.base_offset()));
+                if is_hidden && header.is_control() {
+                    hidden_markers.insert(header.base_offset());
+                }
                 is_hidden
             })?;
         }

@@ -25,8 +25,8 @@ const NOWHERE: u32 = u32::MAX;
 #[repr(align(4))]
 struct Chunk([u8; CHUNK as usize]);
 
-/// Blocks are numbered in the order in which they are written, so a number also names the blocks
-/// that a whole ring before and after it share its place.
+/// Blocks are numbered in the order in which they are written. Numbers that differ by a whole lap
+/// of the ring share one place on the flash.
 pub(crate) struct Device<F> {
     flash: F,
     start: u32,

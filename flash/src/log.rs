@@ -31,9 +31,8 @@ pub struct Record<'a> {
 /// Tasks may share it, and their calls take turns. While two tasks both wait for a third, they keep
 /// waking each other, so append from one task if the chip must sleep during an erase.
 ///
-/// Dropping a call's future is like a power cut
-/// for that call alone: a record whose append has failed or was dropped is not in the log, unless
-/// the device is reset before its next write.
+/// Dropping a call's future is like a power cut for that call alone: a record whose append has
+/// failed or was dropped is not in the log, unless the device is reset before its next write.
 pub struct FlashLog<F> {
     ring: Mutex<CriticalSectionRawMutex, Ring<F>>,
     /// A copy for those who cannot wait for `ring`.

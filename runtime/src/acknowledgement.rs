@@ -10,10 +10,11 @@ use crate::io::with_thread_waker;
 use crate::log::{Error, Feed, FetchRequest, Origin, Position, Start, wake_soon};
 use crate::{Cause, Node, OpenError};
 
-/// Each takes a fetch's slot at both ends while it is under way.
+/// The most acknowledgements that are under way at once. Each takes a fetch's slot at both ends.
 const AT_ONCE_MAX: usize = 64;
 
-/// A slot is free again soon after its answer has come. If none is for this long, others have them.
+/// A slot is free again soon after its answer has come. If none is free for this long, other
+/// fetches hold them all, and the acknowledgement fails.
 const SLOT_WAIT_MAX: Duration = Duration::from_secs(1);
 
 /// Acknowledgements on their way to the owner of a log, or to the producers of logged or batch edges.

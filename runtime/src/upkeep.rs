@@ -16,7 +16,7 @@ use crate::io::lock;
 /// Syncs, retention, and the appends and releases of logged edges.
 pub(crate) static UPKEEP: Pool = Pool::new("penstock-log", 8);
 
-/// A compaction takes long and needs much memory, so it has a thread apart, and one runs at a time.
+/// A compaction takes long and needs much memory, so compactions take turns on a thread of their own.
 pub(crate) static COMPACTION: Pool = Pool::new("penstock-compact", 1);
 
 /// How long a thread waits for work before it ends, unless it is the last.

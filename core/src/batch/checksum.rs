@@ -3,7 +3,7 @@
 
 pub(crate) use engine::{Checksum, crc32c};
 
-/// The CRC-32C that a host stores with data in flight.
+/// CRC-32C, for what a host stores beside batches: saved data in flight, and a log's other files.
 pub fn in_flight_checksum(bytes: &[u8]) -> u32 {
     crc32c(bytes)
 }

@@ -93,6 +93,7 @@ impl BatchJoiner {
         Damage::new(file, self.info.segment_position, offset, fault)
     }
 
+    /// Lends a batch that lies wholly in `piece`, and joins any other in `buffer`.
     fn take_batch(&mut self, piece: &[u8], buffer: &mut [u8]) -> Result<Joined, BatchError> {
         loop {
             let header = match self.joined {

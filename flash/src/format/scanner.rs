@@ -22,7 +22,7 @@ pub(crate) struct Scanner {
     /// Where the last sound entry ends, and how many of the block's offsets come before that.
     position: u32,
     count: u32,
-    /// How far behind `position` the last search found bytes that are not blank.
+    /// How far beyond `position` the last search found bytes that are not blank.
     unreadable: u32,
 }
 

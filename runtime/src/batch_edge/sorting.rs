@@ -1,5 +1,5 @@
-//! The regions of a batch writer. Its own thread sorts records into one, while they are still in its
-//! cache, and the spiller's thread writes the other.
+//! The two regions of a batch writer. The writer's thread sorts records into one, while they are still
+//! in its cache, and the spiller's thread writes the other to the files.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -20,7 +20,7 @@ pub(super) struct Sorting(Arc<Mutex<State>>);
 struct State {
     /// This is `None` once the partition is settled.
     sorter: Option<Sorter>,
-    /// The first is being filled.
+    /// The first of these regions is being filled.
     unfilled: VecDeque<Region>,
     filled: VecDeque<Region>,
     /// How the writer ended, once all that it wrote has been sorted.

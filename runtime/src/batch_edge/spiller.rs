@@ -55,7 +55,7 @@ pub(super) struct Spiller {
 }
 
 impl Spiller {
-    /// The writer's watch hears the outcome only once consumers can.
+    /// Writes the files to their end. Consumers are shown the outcome before the writer's watch is.
     pub(super) fn run(mut self) {
         let panicked = |_| Err(Cause::LogUnwritable(Detail::new("its thread has panicked")));
         let outcome =

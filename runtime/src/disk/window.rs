@@ -15,6 +15,7 @@ use crate::log::{File, FileRange, ReadAt, StorageError};
 const CACHED_MAX: usize = 2 << 20;
 const COPIED_MAX: usize = 64 << 10;
 
+/// A range that is smaller than this is copied.
 const COPIED_BELOW: usize = 16 << 10;
 
 /// A transport may map a range that is this large, from a multiple of the alignment on.
@@ -24,7 +25,7 @@ const MAPPING_ALIGNMENT: u64 = 64 << 10;
 /// The kernel may take pages back, so after this long they are loaded again before they are sent.
 const CACHED_FOR: Duration = Duration::from_secs(1);
 
-/// Without this, every range is copied. Only Linux can send a file there.
+/// `/dev/null`, to which only Linux can send a file. Where this is `None`, every range is copied.
 static NULL: LazyLock<Option<fs::File>> = LazyLock::new(|| {
     fs::File::options().write(true).open("/dev/null").ok().filter(|_| cfg!(target_os = "linux"))
 });

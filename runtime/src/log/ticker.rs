@@ -1,4 +1,5 @@
-//! Wakes those who follow a log that another process writes, so that they look at it again.
+//! Wakes those who must try again shortly, because nothing would tell them when to: readers that
+//! follow a log which another process writes, and fetches that wait for a slot or a partition.
 
 use std::sync::Mutex;
 use std::task::Waker;

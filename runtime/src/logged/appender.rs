@@ -30,7 +30,7 @@ enum Waiting {
     End,
 }
 
-/// Each of its calls that is `Pending` has taken nothing.
+/// Builds one batch at a time, and appends it. A call that returns `Pending` has taken nothing.
 struct Batcher {
     logs: Arc<Logs>,
     encoder: Encoder,
@@ -75,6 +75,7 @@ impl Appender {
         }
         logs.settle(outcome);
         match outcome {
+            // This fails only if a channel has failed meanwhile, as the writer's watch then says.
             Ok(()) => drop(gate.acknowledge()),
             Err(cause) => gate.fail_with(cause),
         }

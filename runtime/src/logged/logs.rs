@@ -58,7 +58,7 @@ struct State {
     unlogged_reason: Option<Detail>,
     /// The appender's waker, which is woken when the partition is closed.
     appender: Option<Waker>,
-    /// Those who cannot block have the releasing task sync for them. These count its syncs.
+    /// The releasing task syncs for callers that cannot block. These three fields count its syncs.
     syncs_wanted: u64,
     syncs_begun: u64,
     syncs_done: u64,
@@ -427,7 +427,7 @@ impl Logs {
         }
     }
 
-    /// Closes every log, and gives up the lock on them. The appender must have stopped.
+    /// Closes every log, and hands the lock on them to the caller. The appender must have stopped.
     pub(super) fn close(&self) -> (Result<(), Error>, Option<WriterLock>) {
         let close = |it: &Subpartition| {
             lock(&it.writer).close().map_err(|error| it.read_only.explain(error))

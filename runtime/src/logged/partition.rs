@@ -183,7 +183,7 @@ impl LoggedPartition {
         deletion::remove(self.logs.each.iter().map(|log| log.read_only.path()))
     }
 
-    /// Afterwards the partition has no names.
+    /// This empties `names`, by which dropping knows that the partition is closed already.
     fn close(&mut self) -> (Result<(), Error>, Option<WriterLock>) {
         for name in self.names.drain(..) {
             self.node.catalog().remove_logged(&name, &self.logs);

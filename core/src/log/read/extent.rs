@@ -27,8 +27,8 @@ pub struct Extent {
 impl Extent {
     /// Finds the bounds of a log that another program writes, or that none does.
     ///
-    /// It reads only what follows the last index entry. `buffer` is
-    /// for that, and needs at least 61 bytes.
+    /// It reads only what follows the last index entry. `buffer` is for that, and needs at least
+    /// 61 bytes.
     pub fn discover(storage: &dyn Storage, buffer: &mut [u8]) -> Result<Self, LogError> {
         linking::LOG_METADATA.set();
         // This comes before the checkpoint for the reason that `Checkpoint::load` gives.

@@ -19,7 +19,8 @@ use crate::log::{FetchInfo, LogError, Position};
 /// How often retention by age is looked at, while the device is connected.
 const RETENTION_INTERVAL: Duration = Duration::from_secs(30);
 
-/// What outlasts the collecting, which may be cancelled wherever it waits.
+/// One device's source and copy. They are kept outside the future of [`collect`](Self::collect), which
+/// may be dropped wherever it waits, so that the copy can still be closed.
 pub(super) struct Session {
     device: String,
     store: Arc<Store>,

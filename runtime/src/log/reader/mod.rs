@@ -87,10 +87,11 @@ pub struct Reader {
     transactions: Option<Transactions>,
     codecs: StandardCodecs,
     cursor: Cursor,
-    /// The cursor after the record that was last peeked at, and whether that record is in a control
-    /// batch.
+    /// The cursor after the record that was last peeked at.
     peeked: Cursor,
+    /// Whether the current batch is a control batch. Only peeking sets this.
     is_control: bool,
+    /// Whether the current batch was compressed, so that its records are in `codecs`.
     inflated: bool,
     /// Records before this offset, or before the first that reaches this time, are dropped.
     next_offset: u64,

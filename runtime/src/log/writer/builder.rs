@@ -1,4 +1,4 @@
-//! The settings of a log.
+//! The settings of a log, and opening or repairing one with them.
 
 use std::fs;
 use std::hash::{BuildHasher, RandomState};

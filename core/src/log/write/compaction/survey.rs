@@ -147,8 +147,9 @@ impl<'m> Survey<'m> {
         })
     }
 
-    /// Its last offset and its place. A free place comes first. A transaction's batch is never sent
-    /// again after its marker, so such a producer has only one place.
+    /// The last offset of the oldest batch that is remembered for the producer, and the key of its place
+    /// in `last_batches`. If a place is free, it returns that one, with `None`. A transaction's batch is
+    /// never sent again after its marker, so such a producer has only one place.
     fn oldest_of_last_batches(&self, producer: i64, header: &BatchHeader) -> (Option<u64>, Digest) {
         let places = if header.is_transactional() { 0..1 } else { 1..1 + BATCHES_IN_FLIGHT };
         let look_up = |place| {

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 use penstock_core::batch::BatchError;
 
 use super::appender::Appender;
-use super::{LoggedOptions, Logs, beside, deletion, log_name};
+use super::{LoggedOptions, Logs, beside, deletion, file_stem, log_name};
 use crate::io::{lock, with_thread_waker};
 use crate::log::{Error, LogError, ReadOnlyLog, StandardCodecs, WriterLock};
 use crate::upkeep::{Task, UPKEEP};
@@ -43,20 +43,23 @@ impl Node {
     ) -> Result<(Writer, LoggedPartition), Error> {
         let count = route.subpartitions();
         let directory = &options.directory;
-        let names = (0..=count).map(|index| log_name(partition, index));
-        let mut names = names.collect::<Result<Vec<_>, _>>()?;
+        file_stem(partition)?;
         let own = beside(partition, "log");
+        // This refuses a count that is beyond the node's limits, before anything is sized by it.
         let writer = self.writer_with(own, route, options.partition.barriers_in_stream())?;
         let sources: Vec<_> = (0..count).map(|index| Source::local(own, index)).collect();
         let gate = self.gate_with(&sources, GateOptions::new().manual_acknowledgement())?;
 
+        let names = (0..count).map(|index| log_name(partition, index));
+        let names = names.collect::<Result<Vec<_>, _>>()?;
         let refuse = |error| Err(Error::of(directory.display(), error));
         let exists = |name: &String| directory.join(name).exists();
         let was_written = |name| ReadOnlyLog::open(directory.join(name)).and_then(|it| it.extent());
-        if names.pop().as_ref().is_some_and(exists)
-            || (!exists(&names[count - 1])
-                && was_written(&names[0]).is_ok_and(|it| it.end_offset() > 0))
-        {
+        let has_more = exists(&log_name(partition, count)?);
+        let has_fewer = || {
+            !exists(&names[count - 1]) && was_written(&names[0]).is_ok_and(|it| it.end_offset() > 0)
+        };
+        if has_more || has_fewer() {
             return refuse(LogError::Invalid(
                 "it has another number of subpartitions of this partition, or the last one is gone",
             ));

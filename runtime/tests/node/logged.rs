@@ -254,6 +254,15 @@ fn mistakes_are_refused_with_their_remedy() {
 }
 
 #[test]
+fn an_absurd_number_of_consumers_is_refused_at_once() {
+    both(|node, _, directory| {
+        let options = LoggedOptions::new(directory, Restore::Nothing);
+        let opened = node.logged_writer(EDGE, Route::rebalance(usize::MAX), options);
+        assert!(matches!(opened, Err(log::Error::Open(_))));
+    });
+}
+
+#[test]
 fn a_last_barrier_outlives_its_acknowledgement_and_the_end_can_be_resumed_at() {
     both(|a, b, directory| {
         let (mut writer, logs) = open(a, directory, Restore::Nothing);

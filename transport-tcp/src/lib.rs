@@ -381,6 +381,10 @@ impl Transport for SocketTransport {
         if !self.ready.is_empty() {
             return Some(Instant::ORIGIN);
         }
+        // An unused transport never sweeps, so a sweep that was put off would stay due for ever.
+        if self.is_unused() {
+            return None;
+        }
         self.accept_at.into_iter().chain(self.sweeps.deadline()).min()
     }
 }

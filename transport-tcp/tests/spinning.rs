@@ -1,7 +1,7 @@
 //! A caller that spins on one connection has it read directly, and must still hear all other news.
 
 use std::io::Write;
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -65,6 +65,27 @@ fn a_peer_that_dials_is_accepted_at_the_deadline() {
     assert!(deadline.since(spinner.now) <= Duration::from_micros(50));
     spinner.now = deadline;
     assert!(matches!(spinner.next_event(), Event::Opened));
+}
+
+#[test]
+fn no_deadline_outlives_the_last_connection_of_a_transport_that_only_dials() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut transport = SocketTransport::tcp().unwrap();
+    let connection = transport.connect(&listener.local_addr().unwrap().to_string()).unwrap();
+    let cx = &mut Context::from_waker(Waker::noop());
+    let mut now = Instant::ORIGIN;
+    while transport.poll(cx, now).is_pending() {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    for _ in 0..10 {
+        now = now + Duration::from_micros(1);
+        assert!(transport.poll(cx, now).is_pending());
+    }
+    let deadline = transport.deadline().expect("a sweep was put off");
+
+    transport.close(connection);
+    assert!(transport.poll(cx, deadline).is_pending());
+    assert_eq!(transport.deadline(), None, "the caller would never sleep again");
 }
 
 #[test]

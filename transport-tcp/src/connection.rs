@@ -19,12 +19,13 @@ pub(crate) struct Connection {
     pub(crate) framer: Box<Framer>,
     #[cfg(feature = "tls")]
     session: Option<Session>,
+    /// Whether it is in the transport's ready queue.
     queued: bool,
 }
 
 enum Stage {
     Resolving(Lookup),
-    /// With the addresses to try if this one fails.
+    /// The iterator has the addresses to try if this socket fails.
     Connecting(Socket, vec::IntoIter<SockAddr>),
     Open(Socket),
     Failed,
@@ -71,7 +72,7 @@ impl Connection {
         }
     }
 
-    /// Whether trying to read it would find all that a sweep could say of it.
+    /// Whether it is open and has room to write. A sweep could then tell nothing that a read does not.
     pub(crate) fn waits_only_to_read(&self) -> bool {
         matches!(&self.stage, Stage::Open(socket) if socket.is_writable())
     }

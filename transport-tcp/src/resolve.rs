@@ -34,7 +34,7 @@ impl Resolver {
         if let Self::Unix = self { "unix" } else { "tcp" }
     }
 
-    /// The same resolver, for a transport that `done` wakes.
+    /// A copy of this resolver, for the transport that `done` wakes.
     pub(crate) fn with_waker(&self, done: Arc<mio::Waker>) -> Self {
         match self {
             Self::Tcp { resolve, .. } => Self::Tcp { resolve: resolve.clone(), done, lookups: 0 },
@@ -43,22 +43,38 @@ impl Resolver {
     }
 
     pub(crate) fn start(&mut self, address: &str) -> Result<Lookup, TransportError> {
-        let (result, lookup) = mpsc::sync_channel(1);
-        let literal = match (self, address.parse::<SocketAddr>()) {
-            (Self::Unix, _) => SockAddr::unix(address).ok().filter(|_| !address.is_empty()).ok_or_else(|| {
-                TransportError::permanent("the URL must have the form unix:///PATH, with a path of about 100 bytes at most")
-            })?,
-            (Self::Tcp { .. }, Ok(literal)) => literal.into(),
-            (Self::Tcp { resolve, done, lookups }, Err(_)) => {
-                check_host_and_port("tcp", address)?;
-                let (resolve, done, address, turn) = (resolve.clone(), done.clone(), address.to_owned(), *lookups);
-                *lookups = turn.wrapping_add(1);
-                // Either call fails only if the try has been given up.
-                let work = move || _ = (result.send(look_up(&*resolve, &address, turn)), done.wake());
-                let spawned = thread::Builder::new().name("penstock-resolve".into()).spawn(work);
-                return spawned.map(|_| lookup).map_err(TransportError::new);
-            }
+        let Self::Tcp { resolve, done, lookups } = self else {
+            return unix_address(address).map(answered);
         };
-        result.send(Ok(vec![literal])).map(|()| lookup).map_err(TransportError::new)
+        if let Ok(literal) = address.parse::<SocketAddr>() {
+            return Ok(answered(literal.into()));
+        }
+        check_host_and_port("tcp", address)?;
+        let turn = *lookups;
+        *lookups = turn.wrapping_add(1);
+        let resolve = resolve.clone();
+        let done = done.clone();
+        let address = address.to_owned();
+        let (result, lookup) = mpsc::sync_channel(1);
+        let work = move || {
+            // Either call fails only if the try has been given up.
+            let _ = result.send(look_up(&*resolve, &address, turn));
+            let _ = done.wake();
+        };
+        let spawned = thread::Builder::new().name("penstock-resolve".into()).spawn(work);
+        spawned.map(|_| lookup).map_err(TransportError::new)
     }
+}
+
+fn unix_address(path: &str) -> Result<SockAddr, TransportError> {
+    let form = "the URL must have the form unix:///PATH, with a path of about 100 bytes at most";
+    let parsed = SockAddr::unix(path).ok().filter(|_| !path.is_empty());
+    parsed.ok_or_else(|| TransportError::permanent(form))
+}
+
+/// A lookup that has its answer already.
+fn answered(address: SockAddr) -> Lookup {
+    let (result, lookup) = mpsc::sync_channel(1);
+    result.send(Ok(vec![address])).expect("the receiver is still here");
+    lookup
 }

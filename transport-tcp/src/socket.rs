@@ -13,8 +13,8 @@ use socket2::{SockAddr, Type};
 
 use crate::platform::{NO_SIGNAL, send_file};
 
-/// TCP grows its buffer as needed. A Unix socket keeps one that is smaller than a train, and its
-/// reader would starve while the rest of the train waits for the writer to come back.
+/// TCP grows its buffer as needed. A Unix socket keeps one that is smaller than a *train*, the frames
+/// that leave together, and its reader would starve while the rest waits for the writer to come back.
 const UNIX_SEND_BUFFER: usize = 2 << 20;
 
 pub(crate) struct Socket {
@@ -144,7 +144,8 @@ fn attempt(
 
 impl ByteStream for Socket {
     fn read(&mut self, slices: &mut [&mut [u8]]) -> Poll<Result<usize, TransportError>> {
-        let (count, room) = (slices.len(), slices.iter().map(|slice| slice.len()).sum());
+        let count = slices.len();
+        let room = slices.iter().map(|slice| slice.len()).sum();
         let mut slices = slices.iter_mut();
         let mut vectors: [_; SLICES_MAX] =
             std::array::from_fn(|_| IoSliceMut::new(slices.next().map_or(&mut [], |slice| slice)));

@@ -35,9 +35,9 @@ impl Tls {
             }
         }
         let certificates =
-            |pem| CertificateDer::pem_slice_iter(without_mark(pem)).collect::<Result<Vec<_>, _>>();
+            |pem| CertificateDer::pem_slice_iter(without_bom(pem)).collect::<Result<Vec<_>, _>>();
         let chain = certificates(chain).map_err(invalid("the certificate"))?;
-        let key = PrivateKeyDer::from_pem_slice(without_mark(key)).map_err(invalid("the key"))?;
+        let key = PrivateKeyDer::from_pem_slice(without_bom(key)).map_err(invalid("the key"))?;
         let mut roots = RootCertStore::empty();
         for authority in certificates(authorities).map_err(invalid("the authorities"))? {
             roots.add(authority).map_err(invalid("the authorities"))?;
@@ -47,8 +47,8 @@ impl Tls {
             reason = "ring builds quickly, and a program can install another provider"
         )]
         let ring = || Arc::new(rustls::crypto::ring::default_provider());
-        let (roots, provider) =
-            (Arc::new(roots), CryptoProvider::get_default().cloned().unwrap_or_else(ring));
+        let provider = CryptoProvider::get_default().cloned().unwrap_or_else(ring);
+        let roots = Arc::new(roots);
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
         let verifier = verifier.build().map_err(invalid("the authorities"))?;
         let versions = &[&rustls::version::TLS13];
@@ -89,7 +89,8 @@ impl Tls {
     }
 }
 
-fn without_mark(pem: &[u8]) -> &[u8] {
+/// Some editors begin a text file with a byte order mark.
+fn without_bom(pem: &[u8]) -> &[u8] {
     pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
 }
 

@@ -24,7 +24,7 @@ use crate::sweeps::Sweeps;
 #[cfg(feature = "tls")]
 use crate::tls::Tls;
 
-/// Other tokens are the indices of connections.
+/// Every listener has this token. A connection's token is its index.
 const LISTENERS: Token = Token(usize::MAX);
 /// A name has been resolved, or a sibling has accepted a socket for this transport.
 const WAKER: Token = Token(usize::MAX - 1);

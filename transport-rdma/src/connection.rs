@@ -20,7 +20,7 @@ const VERSION: u8 = 1;
 const UPDATE: u16 = u16::MAX;
 const TRAILER_SIZE: usize = 8;
 
-/// Two to receive into, and one to copy a file's bytes to.
+/// A connection needs two segments to receive into, and one to copy a file's bytes to.
 pub(crate) const SEGMENTS_MIN: u32 = 3;
 
 /// With this many sends on their way the device is busy, so a chain may wait to grow as long.
@@ -104,7 +104,7 @@ impl Connection {
             || self.queued.iter().any(|(_, payload)| payload.is_some())
     }
 
-    /// For one that is leaving. Returns whether its last frames have arrived, or never will.
+    /// Call this after [`leave`](Self::leave). Returns whether the last frames have arrived, or never will.
     pub(crate) fn has_left(&mut self, files: &mut Files) -> bool {
         let failed = iter::from_fn(|| self.poll(files, &mut false))
             .any(|event| matches!(event, Event::Failed(_)));
@@ -192,7 +192,8 @@ impl Connection {
 
     /// Returns whether there was anything to post.
     fn post_sends(&mut self, files: &mut Files) -> bool {
-        let (device, copies_max) = (self.queue_pair.device().clone(), self.kept_for_copies());
+        let device = self.queue_pair.device().clone();
+        let copies_max = self.kept_for_copies();
         let Self { queue_pair, window, queued, spare, holding_copies, dialled, .. } = self;
         let mut sent = Counts::default();
         let mut next_frame = || {
@@ -244,8 +245,8 @@ impl Connection {
         let malformed = || TransportError::permanent("the peer does not speak Penstock's protocol");
         let (before, &[a, b, version, updates, frames @ ..]) =
             end.split_last_chunk::<TRAILER_SIZE>().expect("a long tail");
-        let (head_len, grant) =
-            (u16::from_le_bytes([a, b]), Grant { frames: u32::from_le_bytes(frames), updates });
+        let head_len = u16::from_le_bytes([a, b]);
+        let grant = Grant { frames: u32::from_le_bytes(frames), updates };
         let len =
             len.checked_sub(TRAILER_SIZE).filter(|_| version == VERSION).ok_or_else(malformed)?;
         if head_len == UPDATE && !self.window.allows_update() {
@@ -278,7 +279,7 @@ impl Connection {
     }
 }
 
-/// Returns the length.
+/// Fills in what follows the payload, and returns its length. With no head, the message is an update.
 fn write_tail(tail: &mut [u8; TAIL_MAX], head: Option<&[u8]>, grant: Grant) -> usize {
     let [a, b] = head.map_or(UPDATE, |head| head.len() as u16).to_le_bytes();
     let parts =

@@ -32,6 +32,13 @@ struct Mapped {
     used: Instant,
 }
 
+impl Mapped {
+    /// Whether no send is using the mapping.
+    fn is_idle(&self) -> bool {
+        Arc::strong_count(&self.mapping) == 1
+    }
+}
+
 impl Files {
     pub(crate) fn new(pinned_max: usize) -> Self {
         Self { pinned_max, mapped: Vec::new(), paused_until: Instant::ORIGIN, now: Instant::ORIGIN }
@@ -39,8 +46,8 @@ impl Files {
 
     /// `None` means that the range must be copied.
     pub(crate) fn body(&mut self, device: &Device, range: &FileRange) -> Option<Body> {
-        let (file, positions) =
-            (range.file(), range.position()..range.position() + range.size() as u64);
+        let file = range.file();
+        let positions = range.position()..range.position() + range.size() as u64;
         let has_it = |it: &Mapped| {
             std::ptr::addr_eq(&*it.file, &**file) && it.mapping.covers(device, &positions)
         };
@@ -57,7 +64,7 @@ impl Files {
         while let Some(oldest) = self.mapped.first_mut().filter(|it| it.used + KEPT_FOR <= now) {
             oldest.used = now;
             self.mapped.rotate_left(1);
-            self.mapped.pop_if(|it| Arc::strong_count(&it.mapping) == 1);
+            self.mapped.pop_if(|it| it.is_idle());
         }
     }
 
@@ -65,20 +72,25 @@ impl Files {
         self.mapped.first().map(|oldest| oldest.used + KEPT_FOR)
     }
 
+    fn pinned(&self) -> usize {
+        self.mapped.iter().map(|it| it.mapping.size()).sum()
+    }
+
     fn map(&mut self, device: &Device, range: &FileRange) -> Option<Mapping> {
-        let file = Some(range.file())
-            .filter(|file| file.descriptor().is_some() && self.paused_until <= self.now)?;
-        let (start, needed) =
-            (range.position() / PAGE * PAGE, range.position() + range.size() as u64);
-        let end = file.size().ok()?.min(needed.max(start + CHUNK.min(self.pinned_max as u64 / 2)));
+        let file = range.file();
+        if file.descriptor().is_none() || self.now < self.paused_until {
+            return None;
+        }
+        let start = range.position() / PAGE * PAGE;
+        let needed = range.position() + range.size() as u64;
+        let chunk_end = start + CHUNK.min(self.pinned_max as u64 / 2);
+        let end = file.size().ok()?.min(needed.max(chunk_end));
         if end < needed.max(range.position() + WORTH_MAPPING) {
             return None;
         }
-        while self.mapped.iter().map(|it| it.mapping.size()).sum::<usize>() + (end - start) as usize
-            > self.pinned_max
-        {
-            self.mapped
-                .remove(self.mapped.iter().position(|it| Arc::strong_count(&it.mapping) == 1)?);
+        while self.pinned() + (end - start) as usize > self.pinned_max {
+            let idle = self.mapped.iter().position(Mapped::is_idle)?;
+            self.mapped.remove(idle);
         }
         Mapping::new(device, file, start..end)
             .inspect_err(|_| self.paused_until = self.now + PAUSE_AFTER_REFUSAL)

@@ -11,6 +11,7 @@
 mod causes;
 mod connection;
 mod counters;
+mod devices;
 mod files;
 mod manager;
 mod options;

@@ -46,14 +46,18 @@ pub(crate) fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
 
 impl Manager {
     pub(crate) fn start() -> io::Result<Self> {
-        let (channel, stop) = (EventChannel::open()?, Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?));
+        let channel = EventChannel::open()?;
+        let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
         let (sender, news) = mpsc::channel();
         let messenger =
             Messenger { news: sender, waker: Arc::new(Mutex::new(Waker::noop().clone())) };
-        let theirs = (channel.clone(), stop.clone(), messenger.clone());
-        let thread = thread::Builder::new().name("penstock-rdma".into());
-        let thread = Some(thread.spawn(move || watch(&theirs.0, &theirs.1, &theirs.2))?);
-        Ok(Self { channel, news, messenger, stop, thread })
+        let thread = thread::Builder::new().name("penstock-rdma".into()).spawn({
+            let channel = channel.clone();
+            let stop = stop.clone();
+            let messenger = messenger.clone();
+            move || watch(&channel, &stop, &messenger)
+        })?;
+        Ok(Self { channel, news, messenger, stop, thread: Some(thread) })
     }
 
     pub(crate) fn next(&self, waker: &Waker) -> Option<(u32, News)> {
@@ -62,7 +66,8 @@ impl Manager {
     }
 
     pub(crate) fn look_up(&self, token: u32, address: &str) -> io::Result<()> {
-        let (messenger, name) = (self.messenger.clone(), address.to_owned());
+        let messenger = self.messenger.clone();
+        let name = address.to_owned();
         let look_up = move || messenger.tell(token, News::Resolved(resolve(&name)));
         match address.parse::<SocketAddr>() {
             Ok(_) => look_up(),
@@ -89,10 +94,9 @@ fn watch(channel: &Arc<EventChannel>, stop: &OwnedFd, messenger: &Messenger) {
 impl Drop for Manager {
     fn drop(&mut self) {
         let stopped = rustix::io::write(&*self.stop, &1_u64.to_ne_bytes());
-        if let Some(thread) = self
-            .thread
-            .take()
-            .filter(|it| stopped.is_ok() && it.thread().id() != thread::current().id())
+        if stopped.is_ok()
+            && let Some(thread) = self.thread.take()
+            && thread.thread().id() != thread::current().id()
         {
             // If the thread panicked, its panic has been reported already.
             let _ = thread.join();

@@ -2,16 +2,15 @@
 
 use std::mem;
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use penstock_core::transport::{SegmentArea, TransportError};
-use rustix::event::epoll;
+use penstock_core::transport::TransportError;
 
 use crate::RdmaOptions;
-use crate::causes::{cannot_pin, failure, no_queue_pair, no_route};
+use crate::causes::{failure, no_queue_pair, no_route};
+use crate::devices::Devices;
 use crate::manager::News;
-use crate::verbs::{CmEvent, CmId, Device, EventChannel, QueuePair};
+use crate::verbs::{CmEvent, CmId, EventChannel, QueuePair};
 
 /// A connection that is not yet open.
 pub(crate) struct Setup {
@@ -34,49 +33,6 @@ pub(crate) enum Progress {
     Established(Box<QueuePair>),
 }
 
-/// The devices that connections have used. The segments are registered once with each.
-pub(crate) struct Devices {
-    pub(crate) opened: Vec<Arc<Device>>,
-    pub(crate) area: Option<SegmentArea>,
-    /// Readable when any of them has a notice.
-    pub(crate) notices: OwnedFd,
-}
-
-impl Devices {
-    /// Registers the segments with every device that `id` may use.
-    pub(crate) fn open_for(&mut self, id: &CmId) -> Result<(), TransportError> {
-        let area = self
-            .area
-            .ok_or(TransportError::permanent("the transport is not attached to a node"))?;
-        while let Some(device) = Device::open_another(id, &self.opened, area)
-            .map_err(|error| cannot_pin(area, self.opened.len() + 1, &error))?
-        {
-            epoll::add(&self.notices, &device, epoll::EventData::new_u64(0), epoll::EventFlags::IN)
-                .map_err(TransportError::new)?;
-            self.opened.push(Arc::new(device));
-        }
-        Ok(())
-    }
-
-    fn establish(
-        &mut self,
-        mut id: CmId,
-        dialled: bool,
-        options: &RdmaOptions,
-    ) -> Result<Stage, TransportError> {
-        self.open_for(&id)?;
-        let device = self.opened.iter().find(|device| device.serves(&id)).cloned();
-        let device = device.ok_or(TransportError::new("the RDMA device was removed"))?;
-        id.set_ack_timeout(options.ack_timeout);
-        let made = QueuePair::new(id, device, options.window as usize, options.receive_elements);
-        let mut queue_pair = made.map_err(|error| no_queue_pair(&error))?;
-        queue_pair
-            .establish(dialled, options.receiver_not_ready_retries)
-            .map_err(TransportError::new)?;
-        Ok(Stage::Establishing(Box::new(queue_pair)))
-    }
-}
-
 impl Setup {
     pub(crate) fn dial() -> Self {
         Self { stage: Stage::LookingUp, untried: Vec::new(), failure: None, dialled: true }
@@ -87,12 +43,13 @@ impl Setup {
         devices: &mut Devices,
         options: &RdmaOptions,
     ) -> Result<Self, TransportError> {
-        Ok(Self { stage: devices.establish(id, false, options)?, dialled: false, ..Self::dial() })
+        Ok(Self { stage: establish(id, false, devices, options)?, dialled: false, ..Self::dial() })
     }
 
     pub(crate) fn advance(
         mut self,
-        (token, news): (u32, News),
+        token: u32,
+        news: News,
         channel: &Arc<EventChannel>,
         devices: &mut Devices,
         options: &RdmaOptions,
@@ -108,7 +65,7 @@ impl Setup {
                 id.resolve_route().map(|()| Stage::Resolving(id)).map_err(|it| no_route(&it))
             }
             (Stage::Resolving(id), News::Cm(CmEvent::RouteResolved)) => {
-                devices.establish(id, true, options)
+                establish(id, true, devices, options)
             }
             (Stage::Establishing(queue_pair), News::Cm(CmEvent::Established)) => {
                 return Ok(Progress::Established(queue_pair));
@@ -128,6 +85,23 @@ impl Setup {
         }
         next.map(|stage| Progress::Waiting(Self { stage, ..self }))
     }
+}
+
+/// Makes the queue pair of `id`, and connects or accepts.
+fn establish(
+    mut id: CmId,
+    dialled: bool,
+    devices: &mut Devices,
+    options: &RdmaOptions,
+) -> Result<Stage, TransportError> {
+    let device = devices.device_of(&id)?;
+    id.set_ack_timeout(options.ack_timeout);
+    let made = QueuePair::new(id, device, options.window as usize, options.receive_elements);
+    let mut queue_pair = made.map_err(|error| no_queue_pair(&error))?;
+    queue_pair
+        .establish(dialled, options.receiver_not_ready_retries)
+        .map_err(TransportError::new)?;
+    Ok(Stage::Establishing(Box::new(queue_pair)))
 }
 
 /// A route takes its class from the id, so this comes before resolving one or listening.

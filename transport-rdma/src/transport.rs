@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::RawFd;
 use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{fmt, io};
@@ -13,17 +13,18 @@ use penstock_core::transport::{
     check_host_and_port,
 };
 use penstock_core::{Instant, Transport};
-use rustix::event::epoll;
 
 use crate::connection::{Connection, SEGMENTS_MIN};
+use crate::devices::Devices;
 use crate::files::Files;
 use crate::manager::{self, Manager, News};
-use crate::setup::{self, Devices, Progress, Setup};
+use crate::setup::{self, Progress, Setup};
 use crate::sleep::{Queues, Sleep};
 use crate::verbs::{CmEvent, CmId};
 use crate::{Counters, RdmaOptions, causes};
 
-/// Asking every other connection in between would make each frame cost as many polls.
+/// How many events are taken before polling moves on to the next connection. Moving on after each
+/// would make every frame cost a poll of every connection.
 const EVENTS_PER_TURN: u32 = 16;
 
 /// A connection that is closed before it has any segments must hear from its peer before it can
@@ -81,15 +82,13 @@ impl Queues for Open {
     }
 
     fn take_notices(&mut self) -> bool {
-        let mut had_any = false;
-        for device in &self.devices.opened {
-            had_any |= device.take_notices();
-        }
-        had_any
+        self.devices.take_notices()
     }
 
     fn arm(&mut self) {
-        self.connections.values_mut().for_each(Connection::arm);
+        for connection in self.connections.values_mut() {
+            connection.arm();
+        }
     }
 }
 
@@ -102,11 +101,7 @@ impl RdmaTransport {
             open: Open {
                 connections: BTreeMap::new(),
                 files: Files::new(options.pinned_file_bytes),
-                devices: Devices {
-                    opened: Vec::new(),
-                    area: None,
-                    notices: epoll::create(epoll::CreateFlags::CLOEXEC)?,
-                },
+                devices: Devices::new()?,
                 turn: 0,
                 events_in_turn: 0,
             },
@@ -138,7 +133,8 @@ impl RdmaTransport {
             let dialled = setup.as_ref().is_some_and(|setup| setup.dialled);
             let progress = match (setup, news) {
                 (Some(setup), news) => setup.advance(
-                    (token, news),
+                    token,
+                    news,
                     &manager.channel,
                     &mut self.open.devices,
                     &self.options,
@@ -206,22 +202,7 @@ impl Transport for RdmaTransport {
     }
 
     fn attach(&mut self, segments: SegmentArea) -> Result<(), TransportError> {
-        // Even at the same address, a device's registration would be of the first node's pages.
-        if self.open.devices.area.is_some() {
-            return Err(TransportError::permanent(
-                "the transport is attached to a node already; give each node its own",
-            ));
-        }
-        self.open.devices.area = Some(segments);
-        // A node that could accept nobody should say so when it starts.
-        let opened =
-            self.listeners.iter().try_for_each(|listener| self.open.devices.open_for(listener));
-        if opened.is_err() {
-            // The caller may try again with a smaller node.
-            self.open.devices.opened.clear();
-            self.open.devices.area = None;
-        }
-        opened
+        self.open.devices.attach(segments, &self.listeners)
     }
 
     fn receive_window(&self) -> Option<RangeInclusive<u32>> {
@@ -317,7 +298,7 @@ impl Transport for RdmaTransport {
     }
 
     fn os_handle(&self) -> Option<RawFd> {
-        Some(self.open.devices.notices.as_raw_fd())
+        Some(self.open.devices.descriptor())
     }
 
     fn deadline(&self) -> Option<Instant> {

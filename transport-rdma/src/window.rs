@@ -67,10 +67,8 @@ impl Window {
 
     /// iWARP lets the side that accepted speak only after the other has.
     pub(crate) fn wants_update(&self, dialled: bool) -> bool {
-        let (unannounced, left) = (
-            self.room.wrapping_sub(self.announced),
-            self.announced.wrapping_sub(self.frames_taken),
-        );
+        let unannounced = self.room.wrapping_sub(self.announced);
+        let left = self.announced.wrapping_sub(self.frames_taken);
         (dialled || self.has_heard)
             && self.updates_sent == self.granted.updates
             && (unannounced > 0 || (self.is_leaving && !self.has_spoken))

@@ -129,7 +129,8 @@ unsafe impl Send for CmId {}
 
 impl CmId {
     pub(crate) fn new(channel: &Arc<EventChannel>, token: u32) -> io::Result<Self> {
-        let (mut id, context) = (ptr::null_mut(), ptr::without_provenance_mut(token as usize));
+        let mut id = ptr::null_mut();
+        let context = ptr::without_provenance_mut(token as usize);
         // SAFETY: the channel is open, and the context is never followed.
         check(unsafe {
             sys::rdma_create_id(
@@ -222,7 +223,8 @@ impl CmId {
     }
 
     fn set_option<T>(&mut self, option: i32, mut value: T) -> io::Result<()> {
-        let (value, size) = ((&raw mut value).cast(), size_of::<T>());
+        let value = (&raw mut value).cast();
+        let size = size_of::<T>();
         // SAFETY: the id is live, and the value has the size that is given.
         check(unsafe {
             sys::rdma_set_option(self.raw(), OPTION_LEVEL_ID, option, value, size as _)

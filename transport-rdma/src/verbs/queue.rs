@@ -98,7 +98,8 @@ impl QueuePair {
     ) -> io::Result<Self> {
         assert!(id.context() == Some(device.context));
         let receives_max = window + 1;
-        let (context, entries) = (device.context.as_ptr(), (SENDS_MAX + receives_max) as i32);
+        let context = device.context.as_ptr();
+        let entries = (SENDS_MAX + receives_max) as i32;
         // SAFETY: the device is open, and the queue has an entry for every request there can be.
         let completions = CompletionQueue(made(unsafe {
             sys::ibv_create_cq(context, entries, ptr::null_mut(), device.notices.as_ptr(), 0)
@@ -175,7 +176,8 @@ impl QueuePair {
             [sys::ibv_recv_wr; CHAIN_MAX],
             [[sys::ibv_sge; 2]; CHAIN_MAX],
         ) = unsafe { mem::zeroed() };
-        let (first, mut count) = (requests.as_mut_ptr(), 0);
+        let first = requests.as_mut_ptr();
+        let mut count = 0;
         for (mut buffer, elements) in
             buffers.take(CHAIN_MAX.min(self.receives_max - self.receives.len())).zip(&mut elements)
         {
@@ -218,7 +220,8 @@ impl QueuePair {
             [sys::ibv_send_wr; CHAIN_MAX],
             [[sys::ibv_sge; 2]; CHAIN_MAX],
         ) = unsafe { mem::zeroed() };
-        let (first, mut count) = (requests.as_mut_ptr(), 0);
+        let first = requests.as_mut_ptr();
+        let mut count = 0;
         for elements in elements.iter_mut().take(SENDS_MAX - self.sends.len()) {
             let number = self.sends_done + self.sends.len() as u64;
             let tail = self.send_slots.of(number).cast::<[u8; TAIL_MAX]>();

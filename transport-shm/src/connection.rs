@@ -94,7 +94,7 @@ impl Stream {
         if len == 0 { Poll::Pending } else { Poll::Ready(Ok(len)) }
     }
 
-    /// Writes pieces until about one has gone, and publishes them together.
+    /// Writes the slices in order, and stops after the first that the ring does not take whole.
     fn write_some(&mut self, slices: &[&[u8]]) -> Result<usize, BadCursor> {
         let mut written = 0;
         for slice in slices {

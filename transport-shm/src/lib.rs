@@ -31,6 +31,7 @@ mod rings;
 mod socket;
 mod transport;
 
+// `rings` takes its atomics from here, so that the loom models can swap in their own.
 use std::sync::atomic;
 
 pub use options::ShmOptions;

@@ -23,7 +23,7 @@ use crate::{ShmOptions, greeting};
 
 /// How often a node that never gets to sleep asks the kernel about new peers and dead ones.
 const SWEEP_EVERY: Duration = Duration::from_millis(50);
-/// The same while a greeting is awaited.
+/// How often it asks while a greeting or a further connection is awaited.
 const SWEEP_SOON: Duration = Duration::from_micros(500);
 
 const EVENTS_PER_SWEEP: usize = 256;
@@ -35,15 +35,16 @@ const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to leave the listeners alone when the process is out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// Any other token is the index of a connection.
+/// Every listener has this token. A connection's token is its index.
 const LISTENERS: u64 = u64::MAX;
 
 enum Stage {
     /// The socket has come in, and the driver does not know of it yet.
     Stranger(OwnedFd),
+    /// This side has greeted, and awaits the peer's greeting.
     Dialled(OwnedFd, OwnHalf),
     Open(Box<Connection>),
-    /// The driver has yet to close it.
+    /// The greeting has failed, and the driver has yet to close the connection.
     Failed,
 }
 

@@ -96,9 +96,8 @@ impl NodeBuilder {
         self
     }
 
-    /// How many connections may be open at once. Each sets one segment aside, or three
-    /// in a build with RDMA.
-    /// By default one for every 16 segments, from 2 to 256.
+    /// How many connections may be open at once. Each sets one segment aside, or three in a build
+    /// with RDMA. By default one for every 16 segments, from 2 to 256.
     pub fn links(mut self, count: usize) -> Self {
         self.sizing.links = Some(count);
         self
@@ -111,7 +110,8 @@ impl NodeBuilder {
         self
     }
 
-    /// Where those files go. By default the system's temporary directory.
+    /// Where the temporary files of [`join_memory`](Self::join_memory) go. By default the system's
+    /// temporary directory.
     pub fn spill_dir(mut self, path: impl Into<PathBuf>) -> Self {
         self.spill_dir = Some(path.into());
         self

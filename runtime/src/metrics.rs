@@ -17,12 +17,12 @@ impl Node {
         self.exchange().outputs()
     }
 
-    /// Each channel of each gate, likewise.
+    /// Each channel of each gate that is open, as it is when the iterator comes to it.
     pub fn inputs(&self) -> impl Iterator<Item = InputMetrics> {
         self.exchange().inputs()
     }
 
-    /// Each gate, likewise.
+    /// Each gate that is open, as it is when the iterator comes to it.
     pub fn gates(&self) -> impl Iterator<Item = GateMetrics> {
         self.exchange().gates()
     }
@@ -30,8 +30,8 @@ impl Node {
 
 #[cfg(feature = "metrics")]
 impl Node {
-    /// Reports all of those, and the pool's use, to the recorder of the `metrics` crate. Call it
-    /// before each scrape, or at an interval. `docs/metrics.md` lists the names.
+    /// Reports the node's outputs, inputs and gates, and the pool's use, to the recorder of the
+    /// `metrics` crate. Call it before each scrape, or at an interval. `docs/metrics.md` lists the names.
     pub fn record_metrics(&self) {
         use metrics::{Label, counter, gauge};
 
@@ -50,16 +50,15 @@ impl Node {
             count(name, labels, value.as_micros() as u64)
         };
         let level = |name, labels: &[Label], value: Option<u32>| {
-            value.map(|it| gauge!(name, labels.iter()).set(it))
+            if let Some(value) = value {
+                gauge!(name, labels.iter()).set(value);
+            }
         };
 
         let usage = self.usage();
         let limits = self.limits();
-        level(
-            "penstock_pool_segments",
-            &node(),
-            Some(limits.segments + limits.links * limits.link_segments),
-        );
+        let segments = limits.segments + limits.links * limits.link_segments;
+        level("penstock_pool_segments", &node(), Some(segments));
         level("penstock_pool_segments_in_use", &node(), Some(usage.segments_in_use));
         level("penstock_pool_segments_guaranteed", &node(), Some(usage.segments_guaranteed));
         level("penstock_links", &node(), Some(usage.links));
@@ -87,11 +86,8 @@ impl Node {
             level("penstock_input_paused", labels, Some(input.is_paused.into()));
         }
         for (log, records) in self.catalog().unacknowledged() {
-            gauge!(
-                "penstock_logged_unacknowledged",
-                [node(), vec![Label::new("log", log)]].concat()
-            )
-            .set(records as f64);
+            let labels = [node(), vec![Label::new("log", log)]].concat();
+            gauge!("penstock_logged_unacknowledged", labels).set(records as f64);
         }
         for gate in self.gates() {
             let labels = &[node(), vec![number("gate", gate.gate)]].concat();

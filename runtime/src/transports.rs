@@ -8,6 +8,7 @@ use penstock_core::transport::{SegmentArea, TransportError, split_url};
 use crate::io::BoxedTransport;
 use crate::{SocketTransport, StartError};
 
+/// The scheme that a node may fall back from, and the one that it then uses.
 pub(crate) const RDMA_TO_TCP: [&str; 2] = ["rdma", "tcp"];
 
 /// What to tell someone who names a scheme that this build leaves out.
@@ -76,19 +77,19 @@ impl Transports {
     pub(crate) fn listen(&mut self, url: &str) -> Result<(), StartError> {
         let listened = split_url(url).and_then(|(scheme, address)| {
             let bound = self.bind(scheme, address);
-            if !self.falls_back || scheme != RDMA_TO_TCP[0] {
+            if !self.falls_back || scheme != "rdma" {
                 return bound.map(drop);
             }
             // Peers that have no RDMA will come to the same port.
             match bound {
                 // iWARP takes the TCP port for itself.
-                Ok(bound) => self.bind(RDMA_TO_TCP[1], &bound).map(drop).or_else(|error| {
+                Ok(bound) => self.bind("tcp", &bound).map(drop).or_else(|error| {
                     tracing::warn!("peers cannot fall back to tcp://{bound}: {error}");
                     Ok(())
                 }),
                 Err(error) => {
                     tracing::warn!("fell back to tcp:// to listen: {error}");
-                    self.bind(RDMA_TO_TCP[1], address).map(drop)
+                    self.bind("tcp", address).map(drop)
                 }
             }
         });
@@ -98,7 +99,7 @@ impl Transports {
     pub(crate) fn attach(&mut self, segments: SegmentArea) -> Result<(), StartError> {
         for at in (0..self.all.len()).rev() {
             match self.all[at].attach(segments) {
-                Err(error) if self.falls_back && self.all[at].scheme() == RDMA_TO_TCP[0] => {
+                Err(error) if self.falls_back && self.all[at].scheme() == "rdma" => {
                     tracing::warn!("fell back to tcp:// to listen: {error}");
                     self.all.remove(at);
                     self.bound.retain(|url| !url.starts_with("rdma://"));
@@ -109,14 +110,14 @@ impl Transports {
         Ok(())
     }
 
+    /// Gives `transport` to the first driver, with the listeners of its kind, and a sibling to each other.
     fn spread(
         &mut self,
         mut transport: SocketTransport,
         listeners: &mut Vec<OwnedFd>,
     ) -> io::Result<()> {
-        for listener in
-            listeners.extract_if(.., |it| transport.can_listen_on(it)).collect::<Vec<_>>()
-        {
+        let own: Vec<_> = listeners.extract_if(.., |it| transport.can_listen_on(it)).collect();
+        for listener in own {
             self.bound.push(transport.listen_on(listener)?);
         }
         for transports in &mut self.further {

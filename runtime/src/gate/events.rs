@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 use penstock_core::{Event, OpenError, Step};
 
 use super::find::{Found, Wanted};
+use super::inputs::Report;
 use super::{Gate, Origin, Record, Records};
 use crate::in_flight::{Input, Shape, edge_id};
 use crate::io::with_thread_waker;
@@ -197,8 +198,8 @@ impl Gate {
             Found::Custom => Item::Custom(record(&self.joined)),
             Found::Event => Item::Event(self.input.event().without_bytes().expect("not custom")),
             Found::Saved => Item::Saved { checkpoint: self.saved, in_flight: &self.in_flight },
-            Found::Input((input, Some(event))) => Item::InputEvent { input, event },
-            Found::Input((input, None)) => Item::InputEnded { input },
+            Found::Input(Report { input, event: Some(event) }) => Item::InputEvent { input, event },
+            Found::Input(Report { input, event: None }) => Item::InputEnded { input },
             Found::End => return None,
         })
     }

@@ -158,8 +158,8 @@ pub(crate) fn cause_of(error: EmitError) -> Cause {
     }
 }
 
-/// The same if a table has no slot for its fetch. That limit is this node's, so the cause must not
-/// point to the producer.
+/// What a channel fails with if a table has no slot for its fetch. That limit is this node's, so the
+/// cause must not point to the producer.
 pub(crate) fn lack_of(table: &str) -> Cause {
     let why = format_args!("the consumer's node has too few {table}; raise its limit");
     Cause::ConsumerFailed(Detail::new(why))

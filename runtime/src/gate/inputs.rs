@@ -7,8 +7,13 @@ use penstock_core::{Event, OpenError, SideChannel, SideValve};
 
 use super::Gate;
 
-/// What has happened to one input. `None` is its end.
-pub(super) type Report = (usize, Option<Event<'static>>);
+/// What has happened to one input.
+#[derive(Clone, Copy)]
+pub(super) struct Report {
+    pub(super) input: usize,
+    /// `None` is the input's end.
+    pub(super) event: Option<Event<'static>>,
+}
 
 /// The inputs of a gate that reports on them.
 pub(super) struct Inputs {
@@ -26,16 +31,16 @@ impl Inputs {
     /// An event has come on a channel of `input`, or with `None` the channel has ended.
     pub(super) fn handle(&mut self, input: usize, channel: usize, event: Option<Event<'_>>) {
         let Input { first_channel, valve, unended } = &mut self.each[input];
-        let report = |merged| (input, Some(merged));
+        let channel = channel - *first_channel;
+        let report = |merged| Report { input, event: Some(merged) };
         if let Some(event) = event {
-            return self
-                .reports
-                .extend(valve.handle_event(channel - *first_channel, event).map(report));
+            self.reports.extend(valve.handle_event(channel, event).map(report));
+            return;
         }
-        self.reports.extend(valve.handle_end(channel - *first_channel).map(report));
+        self.reports.extend(valve.handle_end(channel).map(report));
         *unended -= 1;
         if *unended == 0 {
-            self.reports.push_back((input, None));
+            self.reports.push_back(Report { input, event: None });
         }
     }
 
@@ -80,7 +85,8 @@ impl Gate {
         };
         let each: Vec<_> = (0..self.gates).map(open).collect();
         let empty = (0..self.gates).filter(|&input| each[input].unended == 0);
-        self.inputs = Some(Inputs { reports: empty.map(|input| (input, None)).collect(), each });
+        let reports = empty.map(|input| Report { input, event: None }).collect();
+        self.inputs = Some(Inputs { each, reports });
         self.input.stop_at_next_buffer();
         Ok(())
     }

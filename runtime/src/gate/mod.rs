@@ -53,18 +53,23 @@ pub struct Gate {
     saved: u64,
     in_flight: InFlight,
     feeders: Vec<Feeder>,
+    /// The feeder that was served first last time.
     first_feeder: usize,
     sources: Vec<Origin>,
+    /// How many gates the union has. It is 1 for a gate by itself.
     gates: usize,
     inputs: Option<Inputs>,
+    /// How often [`Record::to_bytes`] has had to copy.
     copied: AtomicU64,
     node: Node,
 }
 
+/// What one channel reads, and what the reader has asked of it.
 struct Origin {
     node: String,
     partition: PartitionId,
     subpartition: usize,
+    /// Which gate of the union the channel came with.
     gate: usize,
     /// For a logged or batch channel, this is the index of its feeder and its index in that feeder.
     fed: Option<(usize, usize)>,

@@ -65,7 +65,7 @@ pub(crate) struct Reactor {
 /// afterwards, so the lock is never left free while a thread waits for it.
 struct Queue {
     helpers: VecDeque<Arc<Parker>>,
-    has_io_thread: bool,
+    is_io_thread_waiting: bool,
     /// Whether a thread that will not wait has left something to send for whoever has the lock.
     has_pending_work: bool,
 }
@@ -120,7 +120,7 @@ impl Reactor {
     pub(crate) fn start(mut state: IoState, threading: Threading) -> io::Result<Arc<Self>> {
         let queue = Queue {
             helpers: VecDeque::with_capacity(64),
-            has_io_thread: false,
+            is_io_thread_waiting: false,
             has_pending_work: false,
         };
         let reactor = Arc::new(Self {
@@ -328,12 +328,12 @@ impl Reactor {
                 thread::park_timeout(STANDBY);
                 continue;
             }
-            lock(&self.queue).has_io_thread = true;
+            lock(&self.queue).is_io_thread_waiting = true;
             let Some(mut guard) = self.try_lock() else {
                 thread::park();
                 continue;
             };
-            lock(&self.queue).has_io_thread = false;
+            lock(&self.queue).is_io_thread_waiting = false;
             self.io_thread_has_lock.store(true, Ordering::Relaxed);
             self.drive(&mut guard.state, parker, None, false);
             self.io_thread_has_lock.store(false, Ordering::Relaxed);
@@ -425,12 +425,12 @@ impl Reactor {
             queue = lock(&self.queue);
         }
         let helper = queue.helpers.pop_front();
-        let has_io_thread = mem::take(&mut queue.has_io_thread);
+        let is_io_thread_waiting = mem::take(&mut queue.is_io_thread_waiting);
         drop(queue);
         if let Some(helper) = helper {
             helper.unpark();
         }
-        if has_io_thread && let Some(io_thread) = self.io_thread.get() {
+        if is_io_thread_waiting && let Some(io_thread) = self.io_thread.get() {
             io_thread.unpark();
         }
     }

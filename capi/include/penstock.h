@@ -756,7 +756,7 @@ penstock_code penstock_writer_open(const struct penstock_node *node,
                                    struct penstock_writer **writer);
 
 // Opens a partition of a logged edge, with a log in `directory` for each subpartition. It blocks on
-// the disk, and starts two threads. Consumers can read the logs until `stored` is freed.
+// the disk, and may start a thread. Consumers can read the logs until `stored` is freed.
 //
 // Options: restore, which must be set; disk_budget, wait_for_disk, compression, without_syncs; and
 // those of penstock_writer_open().

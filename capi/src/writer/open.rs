@@ -71,7 +71,7 @@ pub unsafe extern "C" fn penstock_writer_open(
 }
 
 /// Opens a partition of a logged edge, with a log in `directory` for each subpartition. It blocks on
-/// the disk, and starts two threads. Consumers can read the logs until `stored` is freed.
+/// the disk, and may start a thread. Consumers can read the logs until `stored` is freed.
 ///
 /// Options: restore, which must be set; disk_budget, wait_for_disk, compression, without_syncs; and
 /// those of penstock_writer_open().

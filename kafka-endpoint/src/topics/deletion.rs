@@ -11,7 +11,7 @@ use penstock::log::Reservation;
 use super::Topics;
 use super::catalog::Topic;
 use super::closing::close_all;
-use super::partition::reserve;
+use super::stored::reserve;
 use super::tombstone::Tombstone;
 use crate::lock;
 use crate::wire::Code;

@@ -14,6 +14,7 @@ mod opened;
 mod partition;
 mod producers;
 mod settings;
+mod stored;
 mod tombstone;
 mod topic_file;
 
@@ -28,9 +29,9 @@ pub(crate) use disk::Disk;
 use files::{Root, Space};
 pub(crate) use opened::{Appended, Opened};
 pub(crate) use partition::Partition;
-use partition::Stored;
 use penstock::log::{Log, ReadOnlyLog};
 pub(crate) use settings::{Change, Kind, Policy, ServerSettings, Settings};
+use stored::Stored;
 use tokio::sync::OwnedMutexGuard;
 use topic_file::TopicFile;
 

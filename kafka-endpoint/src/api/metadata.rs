@@ -6,12 +6,12 @@
 use std::collections::BTreeSet;
 
 use super::produce::NO_TRANSACTIONS;
-use super::{Call, NO_EPOCH, NO_OPERATIONS, NODE_ID, NONE, NOT_THROTTLED, Outcome};
+use super::{Call, NO_EPOCH, NO_ID, NO_OPERATIONS, NODE_ID, NONE, NOT_THROTTLED, Outcome};
 use crate::endpoint::Broker;
+use crate::topics::Settings;
 use crate::wire::{Code, Encoder, Refusal, Since, Until, since, until};
 
 const CLUSTER_ID: &str = "penstock";
-const NO_ID: u128 = 0;
 
 /// A topic's id and its name, of which a client gives one.
 type Wanted<'a> = (Since<10, u128>, Option<&'a str>);
@@ -109,8 +109,9 @@ async fn count(broker: &Broker, topic: &str, may_create: bool) -> Result<usize, 
     tokio::task::consume_budget().await;
     match broker.topics.count(topic).await {
         Err(Code::UnknownTopicOrPartition) if may_create => {
-            match broker.topics.create(topic, broker.settings.partitions, false).await {
-                Ok(()) | Err(Refusal(Code::TopicAlreadyExists, _)) => {
+            let partitions = broker.settings.partitions;
+            match broker.topics.create(topic, partitions, Settings::default(), false).await {
+                Ok(_) | Err(Refusal(Code::TopicAlreadyExists, _)) => {
                     broker.topics.count(topic).await
                 }
                 Err(Refusal(code, _)) => Err(code),

@@ -33,8 +33,11 @@ use crate::wire::{Decode, Decoder, Dismissal, Encoder, Tags};
 const NODE_ID: i32 = 1;
 const NOT_THROTTLED: i32 = 0;
 const NO_EPOCH: i32 = -1;
+/// No topic has this id.
+const NO_ID: u128 = 0;
 /// Stands for the operations that a client is allowed, which are not reported.
 const NO_OPERATIONS: i32 = i32::MIN;
+/// An empty array, whatever its elements would be.
 const NONE: [i32; 0] = [];
 
 /// What an element of a request may come to, decoded and with its share of the work.

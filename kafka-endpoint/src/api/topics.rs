@@ -4,13 +4,12 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use super::configs::topic_entries;
-use super::{Call, NODE_ID, NOT_THROTTLED, Outcome};
+use super::{Call, NO_ID, NODE_ID, NOT_THROTTLED, Outcome};
 use crate::endpoint::Broker;
 use crate::topics::{Policy, Rejection, Settings};
 use crate::wire::{Code, Count, Decode, Decoder, Dismissal, Refusal, Tags, since};
 
 const DEFAULT: i32 = -1;
-const NO_ID: u128 = 0;
 
 const REPEATED: Refusal = Code::InvalidRequest.because("the request names the topic twice");
 const ELSEWHERE: Refusal =
@@ -88,7 +87,7 @@ async fn create(
         .and_then(|settings| Policy::checked(settings, &broker.topics.server));
     let settings = policy.map_err(Rejection::of_setting)?.own;
     let partitions = partitions_of(topic, broker.settings.partitions)?;
-    let id = broker.topics.create_with(topic.name, partitions, settings.clone(), dry_run).await?;
+    let id = broker.topics.create(topic.name, partitions, settings.clone(), dry_run).await?;
     Ok(Created { id, partitions, settings })
 }
 

@@ -209,7 +209,7 @@ impl Group {
         let joined = Joined { resumed_under, ..self.joined(id) };
         let member = self.members.get_mut(id).expect("it has just joined");
         member.is_known = true;
-        member.joining.take().map(|answer| answer.send(Ok(joined)));
+        member.answer_join(Ok(joined));
     }
 
     pub(crate) fn sync(
@@ -327,7 +327,7 @@ impl Group {
         if !matches!(self.phase, Phase::Joining(_)) {
             self.phase = Phase::Joining(self.deadline(now));
             for member in self.members.values_mut() {
-                member.syncing.take().map(|answer| answer.send(Err(Code::RebalanceInProgress)));
+                member.refuse_sync(Code::RebalanceInProgress);
             }
         }
         if self.members.values().all(Member::is_joining) {
@@ -346,7 +346,7 @@ impl Group {
         for (member, joined) in self.members.values_mut().zip(answers) {
             member.last_heard = now;
             member.is_known = true;
-            member.joining.take().map(|answer| answer.send(Ok(joined)));
+            member.answer_join(Ok(joined));
         }
     }
 

@@ -130,10 +130,26 @@ impl Member {
         self.is_known && now < self.last_heard + self.session_timeout
     }
 
-    /// Answers whatever it waits for.
+    /// Answers the member's JoinGroup, if one is waiting.
+    pub(super) fn answer_join(&mut self, outcome: Result<Joined, Code>) {
+        if let Some(answer) = self.joining.take() {
+            // A member that has hung up asks again, or its session runs out.
+            let _ = answer.send(outcome);
+        }
+    }
+
+    /// Refuses the member's SyncGroup, if one is waiting.
+    pub(super) fn refuse_sync(&mut self, code: Code) {
+        if let Some(answer) = self.syncing.take() {
+            // A member that has hung up asks again, or its session runs out.
+            let _ = answer.send(Err(code));
+        }
+    }
+
+    /// Refuses whichever of the member's requests is waiting.
     pub(super) fn refuse(&mut self, code: Code) {
-        self.joining.take().map(|answer| answer.send(Err(code)));
-        self.syncing.take().map(|answer| answer.send(Err(code)));
+        self.answer_join(Err(code));
+        self.refuse_sync(code);
     }
 }
 

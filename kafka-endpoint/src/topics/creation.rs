@@ -12,18 +12,9 @@ use crate::wire::{Code, Refusal};
 const EXISTS: Refusal = Code::TopicAlreadyExists.because("the topic exists already");
 
 impl Topics {
-    /// Makes a topic without settings. With `dry_run`, only says whether it could be done.
+    /// Makes a topic and returns its id. With `dry_run`, this only says whether that could be done,
+    /// and the id is that of no topic.
     pub(crate) async fn create(
-        &self,
-        topic: &str,
-        count: usize,
-        dry_run: bool,
-    ) -> Result<(), Refusal> {
-        self.create_with(topic, count, Settings::default(), dry_run).await.map(drop)
-    }
-
-    /// Returns the topic's id, which after a dry run is that of no topic.
-    pub(crate) async fn create_with(
         &self,
         topic: &str,
         count: usize,

@@ -33,8 +33,8 @@
 //!
 //! `tls` adds `EndpointBuilder::tls`, for mutual TLS.
 
-/// Clients can cause these at will, so after the first few only the 32nd, the 64th and so on are
-/// warnings. Otherwise they could fill whatever takes them.
+/// A warning that clients can cause at will, and could fill the operator's log with. After the first
+/// 16 from one place, only the 32nd, the 64th and so on are warnings, and the rest are for debugging.
 macro_rules! warn {
     ($($message:tt)*) => {{
         static COUNT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);

@@ -15,18 +15,20 @@ pub(super) async fn offset_commit(call: &mut Call<'_, '_>) -> Outcome {
     let (group, generation, member, Since::<7, _>(instance)) = call.get()?;
     let _retention: Until<4, i64> = call.get()?;
     let topics: ByTopic<'_, (i32, i64, Since<6, i32>, Option<&str>)> = call.get()?;
-    let (broker, mut commits, mut codes) = (call.broker, BTreeMap::new(), Vec::new());
+    let broker = call.broker;
+    let mut commits = BTreeMap::new();
+    let mut codes = Vec::new();
     for &(topic, ref partitions) in &topics {
         for &(index, offset, _, metadata) in partitions {
-            let commit =
-                prepare(broker, (topic, index), offset, metadata.unwrap_or_default()).await;
+            let commit = prepare(broker, topic, index, offset, metadata.unwrap_or_default()).await;
             codes.push(commit.map(|commit| _ = commits.insert((topic, index), commit)));
         }
     }
+    let who = Identity { generation, member, instance };
     // With the table held, so that neither a rebalance nor a topic's deletion can slip in between.
-    let (table, who) = (broker.offsets.table().await, Identity { generation, member, instance });
+    let table = broker.offsets.table().await;
     let mut outcome =
-        lock(&broker.groups).check_commit((group, table.has(group)), who, Instant::now());
+        lock(&broker.groups).check_commit(group, table.has(group), who, Instant::now());
     commits.retain(|&(topic, index), _| broker.topics.partition(topic, index).is_ok());
     if outcome.is_ok() {
         outcome = broker.offsets.commit(table, group, commits).await;
@@ -39,10 +41,12 @@ pub(super) async fn offset_commit(call: &mut Call<'_, '_>) -> Outcome {
     Ok(())
 }
 
-/// If a commit outlived the records below it, the group would skip those that took their offsets.
+/// Checks a commit, and makes the records below it durable. If it outlived them, the group would
+/// skip those that took their offsets.
 async fn prepare(
     broker: &Broker,
-    (topic, index): (&str, i32),
+    topic: &str,
+    index: i32,
     offset: i64,
     metadata: &str,
 ) -> Result<Commit, Code> {

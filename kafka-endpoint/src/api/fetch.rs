@@ -128,7 +128,8 @@ pub(super) async fn fetch(call: &mut Call<'_, '_>) -> Outcome {
                 true => Poll::Ready(()),
                 false => Poll::Pending,
             });
-        let _either_way_it_is_planned_again = timeout_at(deadline, any_change).await;
+        // After a change or at the deadline alike, the fetch is planned again.
+        let _ = timeout_at(deadline, any_change).await;
     };
 
     let mut parts = parts.into_iter();

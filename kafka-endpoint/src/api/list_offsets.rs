@@ -38,7 +38,7 @@ pub(super) async fn list_offsets(call: &mut Call<'_, '_>) -> Outcome {
         call.response.put((topic, Count(partitions.len())));
         for (index, _leader_epoch, timestamp) in partitions {
             let found = match Target::new(timestamp, call.version) {
-                Ok(target) => find(call.broker, (topic, index), target, isolation).await,
+                Ok(target) => find(call.broker, topic, index, target, isolation).await,
                 Err(code) => Err(code),
             };
             let (offset, time) =
@@ -54,7 +54,8 @@ pub(super) async fn list_offsets(call: &mut Call<'_, '_>) -> Outcome {
 /// An offset, and its record's time if it was found by that.
 async fn find(
     broker: &Broker,
-    (topic, index): (&str, i32),
+    topic: &str,
+    index: i32,
     target: Target,
     isolation: Isolation,
 ) -> Result<Option<(u64, i64)>, Code> {

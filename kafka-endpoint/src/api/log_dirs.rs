@@ -10,7 +10,8 @@ use crate::wire::{ByTopic, Code, Count, Tags, since};
 type Wanted = BTreeMap<String, BTreeSet<i32>>;
 
 pub(super) async fn describe_log_dirs(call: &mut Call<'_, '_>) -> Outcome {
-    let (named, broker): (Option<ByTopic<'_, i32>>, _) = (call.get()?, call.broker);
+    let named: Option<ByTopic<'_, i32>> = call.get()?;
+    let broker = call.broker;
     let wanted = match named {
         None => all_partitions(broker).await,
         Some(named) => {

@@ -11,6 +11,7 @@ use crate::wire::{Code, Dismissal, Encoder, Since, since};
 /// What a client gives as its reason to join or leave. A broker only logs it.
 type Reason<'a> = Option<&'a str>;
 
+/// Waits for the answer that a group has promised.
 async fn kept<T>(promise: Result<Promise<T>, Code>) -> Result<T, Code> {
     promise?.await.unwrap_or(Err(Code::UnknownMemberId))
 }
@@ -104,7 +105,8 @@ pub(super) fn heartbeat(call: &mut Call<'_, '_>) -> Outcome {
 }
 
 pub(super) async fn leave_group(call: &mut Call<'_, '_>) -> Outcome {
-    let (group, broker): (&str, _) = (call.get()?, call.broker);
+    let group: &str = call.get()?;
+    let broker = call.broker;
     let leave = |id, instance| {
         Code::of(&lock(&broker.groups).update(group, |it| it.leave(id, instance, Instant::now())))
     };

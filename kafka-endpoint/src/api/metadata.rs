@@ -1,4 +1,4 @@
-//! Where things are: always here.
+//! Metadata and FindCoordinator. This node leads every partition and coordinates every group.
 //!
 //! The leader never changes, so its epoch is given as unknown. Clients then neither compare it with
 //! the epochs in a broker's old batches nor ask whether the log was truncated.

@@ -31,11 +31,14 @@ impl From<Refusal> for Failure {
 pub(super) async fn produce(call: &mut Call<'_, '_>) -> Result<bool, Dismissal> {
     let (Since::<3, Option<&str>>(transaction), acks, _timeout): (_, i16, i32) = call.get()?;
     let topics: ByTopic<'_, (i32, Option<&[u8]>)> = call.get()?;
-    let refusal = match () {
-        () if call.version < 3 => Some(Code::UnsupportedVersion.into()),
-        () if transaction.is_some() => Some(NO_TRANSACTIONS),
-        () if !(-1..=1).contains(&acks) => Some(Code::InvalidRequiredAcks.into()),
-        () => None,
+    let refusal = if call.version < 3 {
+        Some(Code::UnsupportedVersion.into())
+    } else if transaction.is_some() {
+        Some(NO_TRANSACTIONS)
+    } else if !(-1..=1).contains(&acks) {
+        Some(Code::InvalidRequiredAcks.into())
+    } else {
+        None
     };
     call.response.put(Count(topics.len()));
     let mut has_failed = false;
@@ -44,7 +47,7 @@ pub(super) async fn produce(call: &mut Call<'_, '_>) -> Result<bool, Dismissal> 
         for (index, records) in partitions {
             let stored = match refusal {
                 Some(refusal) => Err(refusal.into()),
-                None => store(call.broker, call.version, (topic, index), records).await,
+                None => store(call.broker, call.version, topic, index, records).await,
             };
             has_failed |= stored.is_err();
             call.response.put(index);
@@ -80,7 +83,8 @@ fn put_outcome(to: &mut Encoder, stored: Result<Appended, Failure>) {
 async fn store(
     broker: &Broker,
     version: i16,
-    (topic, index): (&str, i32),
+    topic: &str,
+    index: i32,
     records: Option<&[u8]>,
 ) -> Result<Appended, Failure> {
     let partition = broker.topics.partition(topic, index).map_err(Refusal::from)?;

@@ -39,7 +39,7 @@ pub(crate) struct Joined {
     pub(crate) protocol: Arc<str>,
     pub(crate) leader: String,
     pub(crate) member: String,
-    /// For the leader alone: each one's id, instance and subscription.
+    /// Each member's id, instance and subscription. Only the leader gets them.
     pub(crate) members: Vec<(String, Option<String>, Vec<u8>)>,
     /// For a static member that has taken the place of its former self with no rebalance, the id
     /// that the leader had until then.
@@ -48,10 +48,10 @@ pub(crate) struct Joined {
 
 pub(crate) struct SyncRequest<'a> {
     pub(crate) who: Identity<'a>,
-    /// What the member takes the group's to be. Versions before 5 do not say.
+    /// The member's idea of the group's protocol type and protocol. Versions before 5 have neither.
     pub(crate) protocol_type: Option<&'a str>,
     pub(crate) protocol: Option<&'a str>,
-    /// Only the leader's count.
+    /// Each member's id and assignment. They are ignored unless the leader sends them.
     pub(crate) assignments: Vec<(&'a str, &'a [u8])>,
 }
 
@@ -63,14 +63,13 @@ pub(crate) struct Assigned {
 
 impl Group {
     pub(super) fn new(memory: Memory, generation: i32) -> Self {
-        let (members, protocol_type, protocol, leader) = Default::default();
         Self {
-            members,
-            protocol_type,
-            protocol,
+            members: BTreeMap::new(),
+            protocol_type: Arc::default(),
+            protocol: Arc::default(),
             phase: Phase::Stable,
             generation,
-            leader,
+            leader: String::new(),
             must_be_stored: false,
             memory,
         }
@@ -128,7 +127,7 @@ impl Group {
         Some(topics)
     }
 
-    /// Kafka's name for it.
+    /// Kafka's name for the group's phase.
     pub(crate) fn state(&self) -> &'static str {
         match self.phase {
             Phase::Joining(_) => "PreparingRebalance",
@@ -238,7 +237,8 @@ impl Group {
             self.phase = Phase::Stable;
             self.must_be_stored = true;
         }
-        let ((answer, promise), member) = (oneshot::channel(), self.find(who.member, None)?);
+        let member = self.find(who.member, None)?;
+        let (answer, promise) = oneshot::channel();
         member.refuse(Code::RebalanceInProgress);
         member.syncing = Some(answer);
         if self.is_stable() {
@@ -247,7 +247,7 @@ impl Group {
         Ok(promise)
     }
 
-    /// Answers those that wait for theirs.
+    /// Answers the members that wait for their assignments.
     fn hand_out_assignments(&mut self) {
         for member in self.members.values_mut() {
             let Some(answer) = member.syncing.take() else { continue };
@@ -315,7 +315,11 @@ impl Group {
     fn hear(&mut self, who: Identity<'_>, now: Instant) -> Result<(), Code> {
         let is_current = who.generation == self.generation;
         let member = self.find(who.member, who.instance)?;
-        is_current.then(|| member.last_heard = now).ok_or(Code::IllegalGeneration)
+        if !is_current {
+            return Err(Code::IllegalGeneration);
+        }
+        member.last_heard = now;
+        Ok(())
     }
 
     fn deadline(&self, now: Instant) -> Instant {
@@ -337,7 +341,8 @@ impl Group {
 
     fn begin_generation(&mut self, now: Instant) {
         let Some(protocol) = self.elect_protocol() else { return };
-        (self.protocol, self.phase) = (protocol.into(), Phase::Assigning(self.deadline(now)));
+        self.protocol = protocol.into();
+        self.phase = Phase::Assigning(self.deadline(now));
         self.generation = self.next_generation();
         if !self.members.contains_key(&self.leader) {
             self.leader = self.members.keys().next().cloned().unwrap_or_default();
@@ -373,7 +378,7 @@ impl Group {
         }
     }
 
-    /// Each member votes for its favourite of those that all have.
+    /// Each member votes for its favourite of the protocols that all members have.
     fn elect_protocol(&self) -> Option<&str> {
         let names = self.members.values().next()?.protocols.iter().map(|(name, _)| name.as_str());
         let is_shared = |name: &&str| self.members.values().all(|it| it.metadata(name).is_some());

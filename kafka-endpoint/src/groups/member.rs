@@ -25,7 +25,7 @@ pub(crate) struct Identity<'a> {
 
 /// A request to join.
 pub(crate) struct Application<'a> {
-    /// Empty for one that is new.
+    /// The member's id, which is empty if it is new.
     pub(crate) member: &'a str,
     pub(crate) instance: Option<&'a str>,
     pub(crate) client: &'a str,
@@ -120,8 +120,8 @@ impl Member {
         self.joining.as_ref().is_some_and(|answer| !answer.is_closed())
     }
 
-    /// One that waits for an answer cannot send heartbeats. One that went away before it had an id
-    /// can never come back.
+    /// A member that waits for an answer cannot send heartbeats, so it counts as heard. One that
+    /// went away before it had an id can never come back.
     pub(super) fn is_alive(&mut self, now: Instant) -> bool {
         if self.is_joining() || self.syncing.as_ref().is_some_and(|answer| !answer.is_closed()) {
             self.last_heard = now;

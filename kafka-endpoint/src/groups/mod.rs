@@ -132,7 +132,8 @@ impl Groups {
     /// A group with no members takes commits from anyone who claims no generation.
     pub(crate) fn check_commit(
         &mut self,
-        (name, has_commits): (&str, bool),
+        name: &str,
+        has_commits: bool,
         who: Identity<'_>,
         now: Instant,
     ) -> Result<(), Code> {

@@ -76,7 +76,7 @@ impl Table {
         self.partitions(group).next().is_some()
     }
 
-    /// With repeats.
+    /// The name of each commit's group, so a group comes as often as it has commits.
     pub(crate) fn groups(&self) -> impl Iterator<Item = &str> {
         self.commits.keys().map(|(group, ..)| group.as_str())
     }
@@ -153,7 +153,8 @@ impl Offsets {
         let mut table = self.table.lock().await;
         if self.has_failed.swap(false, Ordering::Relaxed) {
             let reopened = block_in_place(|| {
-                let _it_has_failed_already = table.log.close();
+                // The failure that stopped the log has been reported.
+                let _ = table.log.close();
                 Table::load(table.log.path())
             });
             match reopened {
@@ -164,14 +165,15 @@ impl Offsets {
         table
     }
 
-    /// Returns once they are durable.
+    /// Stores the commits, and returns once they are durable.
     pub(crate) async fn commit(
         &self,
         table: MutexGuard<'_, Table>,
         group: &str,
         commits: BTreeMap<(&str, i32), Commit>,
     ) -> Result<(), Code> {
-        let (mut changes, mut growth) = (Vec::new(), 0);
+        let mut changes = Vec::new();
+        let mut growth = 0;
         for ((topic, index), commit) in commits {
             let key = (group.to_owned(), topic.to_owned(), index);
             let old = table.commits.get(&key);

@@ -94,12 +94,11 @@ fn append(log: &Log, name: &str, value: Option<&[u8]>) -> Result<(), log::Error>
 
 impl Store {
     fn new(path: PathBuf) -> Self {
-        let latest = BTreeMap::new();
         Self {
             path,
             log: None,
             is_unreadable: false,
-            latest,
+            latest: BTreeMap::new(),
             latest_bytes: 0,
             log_bytes: 0,
             next_serial: 0,
@@ -185,7 +184,9 @@ impl Store {
     fn save(&mut self, mut changes: Changes) -> Result<(), Box<dyn Error>> {
         if self.latest_bytes > LATEST_BYTES_MAX {
             warn!("the stored groups exceed 128 MiB, so those that change are no longer kept");
-            changes.values_mut().for_each(|record| *record = None);
+            for record in changes.values_mut() {
+                *record = None;
+            }
         }
         let log = self.log.take();
         let appended = log.as_ref().map_or(Ok(()), |log| {

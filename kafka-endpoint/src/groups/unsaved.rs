@@ -34,7 +34,7 @@ impl Unsaved {
         self.noted.notify_one();
     }
 
-    /// It is notified of each change.
+    /// The task that stores the changes waits on this for the next one.
     pub(super) fn notifier(&self) -> Arc<Notify> {
         self.noted.clone()
     }

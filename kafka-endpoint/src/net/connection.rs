@@ -35,7 +35,8 @@ pub(super) struct Connection {
     pub(super) changing_topics: Mutex<()>,
 }
 
-/// While this lives, the listener may evict the connection to make room.
+/// A connection holds this until its first request has arrived. Meanwhile, the listener may evict
+/// it to make room.
 pub(super) struct Stranger(pub(super) Arc<Notify>);
 
 #[derive(Debug, thiserror::Error)]

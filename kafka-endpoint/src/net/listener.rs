@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::net::TcpListener;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::JoinSet;
 
 use super::connection::{Connection, Stranger};
@@ -82,13 +82,18 @@ async fn accept(
         let advertised = advertised.clone().unwrap_or_else(reached);
         let evicted = Arc::new(Notify::new());
         let stranger = strangers.add(&evicted);
-        let (broker, changing_topics) = (broker.clone(), Default::default());
-        let connection = Connection { broker, peer, advertised, evicted, changing_topics };
+        let connection = Connection {
+            broker: broker.clone(),
+            peer,
+            advertised,
+            evicted,
+            changing_topics: Mutex::default(),
+        };
         connections.spawn(connection.run(stream, stranger));
     }
 }
 
-/// The connections that have yet to finish a request, oldest first.
+/// The connections that have yet to send a whole request, oldest first.
 #[derive(Default)]
 struct Strangers(VecDeque<Weak<Stranger>>);
 

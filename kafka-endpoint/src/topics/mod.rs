@@ -56,7 +56,8 @@ pub(crate) struct Topics {
     ambiguous_ids: BTreeSet<u128>,
     all: Mutex<Catalog>,
     deletions: Mutex<Vec<Arc<Deletion>>>,
-    /// Held while a topic is made, found, grown or deleted, so that none is seen with only some partitions.
+    /// Held while a topic is made, found, grown or deleted, so that none is seen with only some of
+    /// its partitions.
     changing: tokio::sync::Mutex<()>,
 }
 
@@ -172,7 +173,9 @@ impl Topics {
         let shared = Shared::new(Policy::of_lent(&self.server));
         let lend = |(log, writer)| Arc::new(Partition::lent(log, writer, &shared, &self.disk));
         let partitions = logs.into_iter().map(lend).collect();
-        let _replaced = lock(&self.all).insert(topic, Topic { id, partitions, shared });
+        let replaced = lock(&self.all).insert(topic, Topic { id, partitions, shared });
+        // This may close logs, so it comes after the lock has been released.
+        drop(replaced);
         Ok(())
     }
 

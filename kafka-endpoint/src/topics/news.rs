@@ -38,6 +38,7 @@ pub(super) struct News {
     is_wanted: Notify,
 }
 
+/// Counts one log in [`POLLED`] while it lives.
 struct Polling;
 
 impl News {

@@ -48,18 +48,16 @@ impl Opened {
         disk: &Disk,
     ) -> Arc<Self> {
         let watcher = tokio::spawn(news.clone().watch(log.clone(), how)).abort_handle();
-        let (has_stopped, is_closed, has_been_scanned, synced) = Default::default();
-        let (news, disk) = (news.clone(), disk.clone());
         Arc::new(Self {
             log,
             writer,
-            has_stopped,
-            is_closed,
-            has_been_scanned,
-            synced,
+            has_stopped: AtomicBool::new(false),
+            is_closed: AtomicBool::new(false),
+            has_been_scanned: Mutex::new(false),
+            synced: Mutex::default(),
             watcher,
-            news,
-            disk,
+            news: news.clone(),
+            disk: disk.clone(),
         })
     }
 

@@ -54,9 +54,14 @@ enum State {
 
 impl Partition {
     pub(super) fn stored(stored: Stored, topic: &Arc<Shared>, disk: &Disk) -> Self {
-        let (appending, news) = Default::default();
-        let (topic, disk) = (topic.clone(), disk.clone());
-        Self { stored: Some(stored), topic, appending, state: State::Unused.into(), news, disk }
+        Self {
+            stored: Some(stored),
+            topic: topic.clone(),
+            appending: Mutex::default(),
+            state: Mutex::new(State::Unused),
+            news: Arc::default(),
+            disk: disk.clone(),
+        }
     }
 
     pub(super) fn lent(
@@ -65,9 +70,16 @@ impl Partition {
         topic: &Arc<Shared>,
         disk: &Disk,
     ) -> Self {
-        let (appending, news) = Default::default();
-        let state = State::Open(Opened::new(log, writer, Watch::Listen, &news, disk)).into();
-        Self { stored: None, topic: topic.clone(), appending, state, news, disk: disk.clone() }
+        let news = Arc::default();
+        let opened = Opened::new(log, writer, Watch::Listen, &news, disk);
+        Self {
+            stored: None,
+            topic: topic.clone(),
+            appending: Mutex::default(),
+            state: Mutex::new(State::Open(opened)),
+            news,
+            disk: disk.clone(),
+        }
     }
 
     pub(crate) fn policy(&self) -> Arc<Policy> {
@@ -104,7 +116,7 @@ impl Partition {
         self.open(Purpose::Read).await
     }
 
-    /// A repeated batch is where it was stored before.
+    /// A batch that its producer has sent before is not stored again, and gets its earlier offset.
     pub(crate) async fn append(&self, batch: &Batch<'_>) -> Result<Appended, Refusal> {
         let Appending { producers, refused } = &mut *self.appending.lock().await;
         let producer = batch.header().producer();
@@ -281,7 +293,7 @@ impl State {
     }
 }
 
-/// Sequence numbers wrap at 2³¹.
+/// Whether `batch` comes after `other` in the same epoch. Sequence numbers wrap at 2³¹.
 fn follows(batch: ProducerStamp, other: ProducerStamp) -> bool {
     batch.epoch == other.epoch && batch.sequence.wrapping_sub(other.sequence) << 1 > 0
 }

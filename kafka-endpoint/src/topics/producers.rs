@@ -104,7 +104,9 @@ impl Producers {
         } else if producer.epoch > session.epoch {
             return (producer.sequence == 0).then_some(None).ok_or(Code::OutOfOrderSequenceNumber);
         }
-        let is_same = |it: &&(i32, i32, i64)| (it.0, it.1) == (producer.sequence, count as i32);
+        let is_same = |&&(sequence, records, _): &&(i32, i32, i64)| {
+            sequence == producer.sequence && records == count as i32
+        };
         match session.batches.iter().find(is_same) {
             Some(&(_, _, offset)) => Ok(Some(offset as u64)),
             None if producer.sequence == session.next_sequence => Ok(None),
@@ -151,7 +153,7 @@ impl Producers {
 
     fn session(&mut self, ProducerStamp { id, epoch, sequence }: ProducerStamp) -> &mut Session {
         if self.by_id.len() >= PRODUCERS_MAX && !self.by_id.contains_key(&id) {
-            let latest = |session: &Session| session.batches.back().map(|it| it.2);
+            let latest = |session: &Session| session.batches.back().map(|&(.., offset)| offset);
             let mut offsets: Vec<_> = self.by_id.values().map(latest).collect();
             let median = *offsets.select_nth_unstable(PRODUCERS_MAX / 2).1;
             self.by_id.retain(|_, session| latest(session) > median);

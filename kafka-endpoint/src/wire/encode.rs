@@ -5,13 +5,14 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Code, Count, Dismissal, Since, Tags, Until};
 
-/// Without its records. A small request can ask for the same large answer many times.
+/// The limit of a response, not counting its records. A small request can ask for the same large
+/// answer many times.
 const RESPONSE_SIZE_MAX: usize = 32 << 20;
 
 #[derive(Default)]
 pub(crate) struct Encoder {
     pub(crate) bytes: Vec<u8>,
-    /// Each goes before the byte at its index.
+    /// Each range is sent just before the byte of `bytes` whose index it has.
     pub(crate) ranges: Vec<(usize, FileRange)>,
     /// Counts the files that the ranges hold open, until the response has been sent.
     pub(crate) open_files: Vec<OwnedSemaphorePermit>,
@@ -192,7 +193,7 @@ impl Encode for &[u8] {
     }
 }
 
-/// No records are written as none, since librdkafka cannot read null here.
+/// `None` is written as a length of 0, since librdkafka cannot read null here.
 impl Encode for Option<FileRange> {
     fn encode(self, to: &mut Encoder) {
         to.put(Count(self.as_ref().map_or(0, FileRange::size)));

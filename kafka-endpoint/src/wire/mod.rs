@@ -8,7 +8,7 @@
 //!   it. A structure of one field is `(T,)`. Any other tuple is only a sequence of fields.
 //! - [`Encoder::array`] ends each element as a structure, and [`Encoder::finish`] the response.
 //! - A loop that cannot use these, because it awaits, writes a [`Count`] and then [`Tags`] itself.
-//!   A named structure likewise reads its own [`Tags`].
+//! - A named structure that is an element of an array sets [`Decode::IS_STRUCTURE`].
 //!
 //! A UUID is a `u128`.
 

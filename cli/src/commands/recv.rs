@@ -11,18 +11,16 @@ use indicatif::ProgressBar;
 use penstock::batch_edge::BatchSource;
 use penstock::log::Position;
 use penstock::logged::LoggedSource;
-use penstock::{Cause, Gate, GateOptions, Item, Node, PartitionId, ReadError, Source};
+use penstock::{Cause, Gate, GateOptions, Item, Node, ReadError, Source};
 
 use crate::durable;
-use crate::lines::{EDGE, Header};
+use crate::lines::{Header, PARTITION};
 use crate::metrics::Metrics;
 use crate::options::{self, Memory, Network};
 use crate::report::{Progress, Tally};
 use crate::sizing::Sizing;
 use crate::stdio::{self, CANNOT_WRITE};
 use crate::workers::Workers;
-
-const PARTITION: PartitionId = PartitionId::new(EDGE, 0);
 
 const NOT_ACKNOWLEDGED: &str = "every line was written, but";
 
@@ -57,6 +55,12 @@ pub(crate) struct Args {
     network: Network,
 }
 
+impl Args {
+    fn is_range(&self) -> bool {
+        self.index.start() < self.index.end()
+    }
+}
+
 fn indexes(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     match (first.parse(), last.parse()) {
@@ -73,8 +77,10 @@ pub(crate) fn run(args: Args) -> Result<()> {
     }
     let senders = args.from.len();
     ensure!([0, senders].contains(&args.offset.len()), "give --offset once for each --from");
-    let is_range = args.index.start() < args.index.end();
-    ensure!(!is_range || args.offset.is_empty(), "--offset is for one --index of a `send --log`");
+    ensure!(
+        !args.is_range() || args.offset.is_empty(),
+        "--offset is for one --index of a `send --log`"
+    );
     let node =
         Sizing::fit(args.memory.bytes, 1, 2 * senders, senders, args.io_threads.count)?.node();
     let node = args.network.start(node, &[])?;
@@ -94,8 +100,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
 /// Asks for the lines as pipelined ones. A sender that stores them says so in its refusal.
 fn receive_any(args: &Args, node: &Node, bar: &ProgressBar) -> Result<Vec<Tally>> {
     // Asking for a consumer that there is not claims nothing.
-    let is_range = args.index.start() < args.index.end();
-    let index = if is_range { usize::MAX } else { *args.index.start() as usize };
+    let index = if args.is_range() { usize::MAX } else { *args.index.start() as usize };
     let error = match receive(args, index, node, bar) {
         Ok(tallies) => return Ok(tallies),
         Err(error) => error,
@@ -109,7 +114,7 @@ fn receive_any(args: &Args, node: &Node, bar: &ProgressBar) -> Result<Vec<Tally>
         Some(Cause::Batch) if bar.position() > 0 => {
             Err(error.context("either every sender has --batch or none does"))
         }
-        Some(Cause::Logged | Cause::NoSuchSubpartition { .. }) if is_range => {
+        Some(Cause::Logged | Cause::NoSuchSubpartition { .. }) if args.is_range() => {
             Err(anyhow!("--index can be a range only if every sender has --batch"))
         }
         Some(Cause::Logged) => receive_logged(args, node, bar),

@@ -7,18 +7,16 @@ use std::{mem, slice};
 use anyhow::Result;
 use penstock::batch_edge::BatchOptions;
 use penstock::logged::{LoggedOptions, LoggedPartition, Restore};
-use penstock::{Node, PartitionId, Route, Writer};
+use penstock::{Node, Route, Writer};
 
 use crate::kept::{KeptBatch, explain};
-use crate::lines::{EDGE, Inputs, Producer, Resumption};
+use crate::lines::{Inputs, PARTITION, Producer, Resumption};
 use crate::metrics::Metrics;
 use crate::options::{self, By, Memory, Network, Routing};
 use crate::report::{self, Tally};
 use crate::shutdown;
 use crate::sizing::Sizing;
 use crate::workers::Workers;
-
-const PARTITION: PartitionId = PartitionId::new(EDGE, 0);
 
 /// With `--batch`, one consumer is served at a time for each such part of the memory. Others wait.
 const MEMORY_PER_PEER: usize = 128 << 10;

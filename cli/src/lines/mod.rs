@@ -14,11 +14,15 @@ mod resumption;
 pub(crate) use format::FormatOptions;
 pub(crate) use header::Header;
 pub(crate) use input::{Inputs, Lines, cannot_read};
+use penstock::PartitionId;
 pub(crate) use producer::Producer;
 pub(crate) use resumption::Resumption;
 
 /// The edge on which the commands exchange lines. A record is a line with its newline.
 pub(crate) const EDGE: &str = "lines";
+
+/// The one partition that a `send` writes, and a `recv` asks for.
+pub(crate) const PARTITION: PartitionId = PartitionId::new(EDGE, 0);
 
 /// One record of a file.
 struct Row<'a> {

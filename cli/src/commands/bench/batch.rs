@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use penstock::batch_edge::{BatchOptions, BatchSource};
 use penstock::{Gate, GateOptions, Node, PartitionId, Route, Writer};
 
+use super::check_record_bytes;
 use crate::kept::{KeptBatch, explain};
 use crate::options::{self, Network, Via};
 use crate::sizing::Sizing;
@@ -87,8 +88,7 @@ pub(super) fn run(args: Args) -> Result<()> {
         Via::Local => reading.clone(),
         Via::Url(url) => args.network.start_with(&access, sizing.node(), slice::from_ref(url))?,
     };
-    let limit = writing.limits().record_size_max as usize;
-    ensure!(args.record_bytes <= limit, "--record-bytes must be at most {limit}");
+    check_record_bytes(&writing, args.record_bytes)?;
 
     let start = Instant::now();
     let options = BatchOptions::new(&args.dir).memory(sort_memory).compression(args.codec.into());

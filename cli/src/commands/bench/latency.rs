@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use hdrhistogram::Histogram;
 use penstock::{Gate, Node, PartitionId, Route, Writer};
 
-use super::seconds;
+use super::{check_record_bytes, seconds};
 use crate::options::{self, Network, Via};
 use crate::report;
 use crate::workers::Workers;
@@ -95,8 +95,7 @@ pub(super) fn run(args: Args) -> Result<()> {
 }
 
 fn send(node: &Node, echo: &str, len: usize, duration: Duration) -> Result<Outcome> {
-    let limit = node.limits().record_size_max as usize;
-    ensure!(len <= limit, "--record-bytes must be at most {limit}");
+    check_record_bytes(node, len)?;
     let mut result = node.writer(RESULT, Route::forward())?;
     let writer = node.writer(PINGS, Route::forward())?;
     node.writer(START, Route::forward())?.finish()?.wait()?;

@@ -7,7 +7,8 @@ mod shuffle;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use penstock::Node;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -25,6 +26,12 @@ pub(crate) fn run(command: Command) -> Result<()> {
         Command::Latency(args) => latency::run(args),
         Command::Batch(args) => batch::run(args),
     }
+}
+
+fn check_record_bytes(node: &Node, record_bytes: usize) -> Result<()> {
+    let limit = node.limits().record_size_max as usize;
+    ensure!(record_bytes <= limit, "--record-bytes must be at most {limit}");
+    Ok(())
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

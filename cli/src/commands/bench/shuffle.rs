@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use penstock::{Node, PartitionId, Route};
 
 use super::records::{self, Totals, Work};
-use super::seconds;
+use super::{check_record_bytes, seconds};
 use crate::metrics::Metrics;
 use crate::options::{self, Network, Via};
 use crate::report;
@@ -171,8 +171,7 @@ pub(super) fn run(args: Args) -> Result<()> {
 }
 
 fn produce(node: &Node, ids: Partitions, channels: usize, work: Work) -> Result<Totals> {
-    let limit = node.limits().record_size_max as usize;
-    ensure!(work.record_bytes <= limit, "--record-bytes must be at most {limit}");
+    check_record_bytes(node, work.record_bytes)?;
     let route = if work.is_keyed { Route::by_key(channels) } else { Route::rebalance(channels) };
     let (writer, mut report) =
         (node.writer(ids.records, route)?, node.writer(ids.totals, Route::forward())?);

@@ -12,8 +12,7 @@ use penstock::{Cause, Node};
 
 use crate::{options, report};
 
-/// How long the gateway may be out of reach, and how long it may acknowledge nothing, by default.
-const REACH_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long the gateway may acknowledge nothing, by default.
 const PROGRESS_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Deleting takes several syncs and keeps writers waiting, so it is done at most this often.
@@ -67,8 +66,8 @@ pub(super) fn run(args: Args) -> Result<()> {
         report::note("there is nothing to forward");
         return Ok(());
     }
-    let node = Node::builder().memory(6 << 20).links(2).connect_timeout(REACH_TIMEOUT);
-    let node = args.network.start(node.advertise(&args.name).keep_connected(&args.to), &[])?;
+    let node = super::client_node().advertise(&args.name).keep_connected(&args.to);
+    let node = args.network.start(node, &[])?;
     node.serve_log(&format!("{}-0", args.name), &log);
     let mut forwarder = Forwarder {
         args: &args,

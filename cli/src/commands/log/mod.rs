@@ -8,10 +8,12 @@ mod inspect;
 mod read;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use penstock::log::{LogError, ReadOnlyLog};
+use penstock::{Node, NodeBuilder};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -53,6 +55,11 @@ pub(crate) fn run(command: Command) -> Result<()> {
         Command::Verify { directory } => check::verify(&directory),
         Command::Repair { directory } => check::repair(&directory),
     }
+}
+
+/// A node that talks to one server about one log. `--connect-timeout` overrides its timeout.
+fn client_node() -> NodeBuilder {
+    Node::builder().memory(6 << 20).links(2).connect_timeout(Duration::from_secs(5))
 }
 
 /// Whoever reads the output, such as `head`, has had all that it wants.

@@ -3,19 +3,17 @@
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::task::Poll;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::ValueEnum;
-use penstock::Node;
 use penstock::batch::Record;
 use penstock::log::{LogError, ReadOnlyLog, ReadOptions, Reader, Start};
 use serde_json::json;
 
+use crate::stdio::CANNOT_WRITE;
 use crate::{options, report};
-
-const CANNOT_WRITE: &str = "cannot write to standard output";
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
@@ -118,10 +116,7 @@ fn open(args: &Args) -> Result<Reader> {
         return Ok(ReadOnlyLog::open(&args.log)?.reader(options));
     }
     let (url, name) = split_log_url(&args.log)?;
-    let node = args.network.start(
-        Node::builder().memory(6 << 20).links(2).connect_timeout(Duration::from_secs(5)),
-        &[],
-    )?;
+    let node = args.network.start(super::client_node(), &[])?;
     Ok(node.log_reader(&url, name, options))
 }
 

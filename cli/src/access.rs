@@ -78,7 +78,10 @@ impl Access {
 
     pub(crate) fn apply(&self, node: NodeBuilder) -> NodeBuilder {
         let node = node.token(self.token.unwrap_or(Token::NONE));
-        self.tls.clone().into_iter().fold(node, NodeBuilder::tls)
+        match &self.tls {
+            Some(tls) => node.tls(tls.clone()),
+            None => node,
+        }
     }
 
     /// Refuses a node's URL at which anyone on the network could connect.

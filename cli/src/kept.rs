@@ -10,7 +10,7 @@ use penstock::batch_edge::{self, BatchPartition};
 
 use crate::shutdown;
 
-/// It is `None` once the files have been deleted.
+/// Another thread's handle on the partition, which is `None` once the files have been deleted.
 #[derive(Clone)]
 pub(crate) struct Shared(Arc<Mutex<Option<BatchPartition>>>);
 

@@ -33,13 +33,14 @@ impl Metrics {
             .with_context(|| format!("cannot serve metrics on {address:?}"))?;
         report::note(&format!("metrics on http://{}/metrics", listener.local_addr()?));
         for _ in 0..CONNECTIONS {
-            let (listener, nodes) =
-                (listener.try_clone()?, Vec::from_iter(nodes.iter().copied().cloned()));
+            let listener = listener.try_clone()?;
+            let nodes = Vec::from_iter(nodes.iter().copied().cloned());
             thread::Builder::new().spawn(move || {
                 for stream in listener.incoming() {
                     match stream {
                         Ok(stream) => drop(answer(&stream, &nodes)),
-                        Err(_no_descriptor_is_free) => thread::sleep(PATIENCE),
+                        // The process may have run out of descriptors.
+                        Err(_) => thread::sleep(PATIENCE),
                     }
                 }
             })?;

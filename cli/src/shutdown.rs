@@ -34,7 +34,8 @@ pub(crate) fn watch() -> io::Result<()> {
         }
         // The first process of a container cannot die of a signal.
         if process::id() != 1 {
-            let _it_does_not_return = low_level::emulate_default_handler(signal);
+            // This returns only if it has failed to end the process.
+            let _ = low_level::emulate_default_handler(signal);
         }
         low_level::exit(128 + signal);
     };
@@ -57,5 +58,7 @@ pub(crate) fn close(node: &Node) {
 /// Lets go of what the steps hold. After a signal it never returns, so the errors that the steps
 /// cause are not reported, and the process does not end before they do.
 pub(crate) fn finish() {
-    let _dropped_outside_the_lock = std::mem::take(&mut *steps());
+    let unused = std::mem::take(&mut *steps());
+    // The lock has been released by now.
+    drop(unused);
 }

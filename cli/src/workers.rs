@@ -55,12 +55,12 @@ impl<T: Send + 'static> Workers<T> {
         work: impl FnOnce(&FirstError) -> Result<T> + Send + 'static,
     ) -> Result<()> {
         let (first_error, report) = (self.first_error.clone(), self.report.clone());
-        let member = move || {
+        let worker = move || {
             let outcome = panic::catch_unwind(panic::AssertUnwindSafe(|| work(&first_error)));
             // Sending fails only if the command has failed already.
             let _ = report.send(outcome.unwrap_or_else(|_| Err(anyhow!("a thread panicked"))));
         };
-        thread::Builder::new().spawn(member).map(drop).context("cannot start a thread")
+        thread::Builder::new().spawn(worker).map(drop).context("cannot start a thread")
     }
 
     /// What every thread returned, or the first failure as soon as there is one.

@@ -24,7 +24,7 @@ use crate::workers::Workers;
 
 const NOT_ACKNOWLEDGED: &str = "every line was written, but";
 
-/// A sender listens before it has recovered its logs.
+/// How long to wait for logs or batch files. A sender listens before it has opened them.
 const LOG_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
@@ -130,7 +130,9 @@ fn receive(args: &Args, index: usize, node: &Node, bar: &ProgressBar) -> Result<
     let mut gate = node.gate_with(&sources, GateOptions::new().manual_acknowledgement())?;
     let mut outcome = gate.watch().expect("a new gate has no watch");
     let mut taken = vec![0; sources.len()];
-    let (workers, bar, from) = (Workers::new(), bar.clone(), args.from.clone());
+    let workers = Workers::new();
+    let bar = bar.clone();
+    let from = args.from.clone();
     let has_header = args.header;
     workers.spawn(move |first_error| {
         let written = write_all(&mut gate, &bar, &mut taken, has_header);

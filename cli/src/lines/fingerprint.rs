@@ -30,7 +30,7 @@ pub(super) struct Fingerprint {
     pub(super) crc: u64,
 }
 
-/// Returns none if there is no such file.
+/// Returns no fingerprints if there is no such file.
 pub(super) fn load(path: &Path) -> Result<Vec<Fingerprint>> {
     match fs::read(path) {
         Ok(bytes) => decode(&bytes),

@@ -26,7 +26,7 @@ pub(crate) const PARTITION: PartitionId = PartitionId::new(EDGE, 0);
 
 /// One record of a file.
 struct Row<'a> {
-    /// They end in a newline.
+    /// The whole row, which ends in a newline.
     bytes: &'a [u8],
     key: &'a [u8],
     is_header: bool,

@@ -1,6 +1,7 @@
 //! `penstock bench shuffle`: pairs of a writer thread and a reader thread, as fast as they can go.
 
 use std::io::{self, Write};
+use std::slice;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -116,15 +117,16 @@ pub(super) fn run(args: Args) -> Result<()> {
         MEMORY_BASE + all_channels * MEMORY_PER_CHANNEL + (pairs - 1) * MEMORY_PER_FURTHER_PAIR;
     let node = || Node::builder().memory(memory).io_threads(args.io_threads.unwrap_or(0));
     let (producing, consuming) = match (&args.listen, &args.from) {
-        (Some(url), _) => (
-            Some(args.network.start(node(), std::slice::from_ref(url)).inspect(report::listening)?),
-            None,
-        ),
+        (Some(url), _) => {
+            let producing = args.network.start(node(), slice::from_ref(url))?;
+            report::listening(&producing);
+            (Some(producing), None)
+        }
         (_, Some(_)) => (None, Some(args.network.start(node(), &[])?)),
-        _ => args
-            .network
-            .start_both(&args.via, node)
-            .map(|(producing, consuming)| (Some(producing), Some(consuming)))?,
+        _ => {
+            let (producing, consuming) = args.network.start_both(&args.via, node)?;
+            (Some(producing), Some(consuming))
+        }
     };
     args.metrics.serve(&args.network, &producing.iter().chain(&consuming).collect::<Vec<_>>())?;
     let url = args
@@ -173,8 +175,8 @@ pub(super) fn run(args: Args) -> Result<()> {
 fn produce(node: &Node, ids: Partitions, channels: usize, work: Work) -> Result<Totals> {
     check_record_bytes(node, work.record_bytes)?;
     let route = if work.is_keyed { Route::by_key(channels) } else { Route::rebalance(channels) };
-    let (writer, mut report) =
-        (node.writer(ids.records, route)?, node.writer(ids.totals, Route::forward())?);
+    let writer = node.writer(ids.records, route)?;
+    let mut report = node.writer(ids.totals, Route::forward())?;
     node.writer(ids.start, Route::forward())?.finish()?.wait()?;
     let totals = records::write(writer, work)?;
     report

@@ -114,7 +114,7 @@ fn is_full(error: &log::Error) -> bool {
     matches!(error.log_error(), Some(LogError::Storage(it) | LogError::Stopped(it)) if it.is_full())
 }
 
-/// It is `None` if the log is another program's to write.
+/// Returns `None` if the log is another program's to write.
 fn open_to_write(directory: &Path) -> Result<Option<Log>, log::Error> {
     use log::Error::{BrokerRunning, CollectedCopy, Locked, LoggedEdge};
     match Log::builder(Durability::OperatingSystem).open_briefly(directory) {

@@ -25,7 +25,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    let (terminal, mut before) = (Term::stdout(), Scrape::fetch(&args.address)?);
+    let terminal = Term::stdout();
+    let mut before = Scrape::fetch(&args.address)?;
     loop {
         thread::sleep(args.interval);
         let now = Scrape::fetch(&args.address)?;

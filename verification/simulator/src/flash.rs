@@ -87,6 +87,7 @@ impl<const UNIT: usize, const BLOCK: usize> Flash<UNIT, BLOCK> {
     }
 
     /// How many bytes have been read.
+    #[doc(hidden)]
     pub fn bytes_read(&self) -> usize {
         lock(&self.0).bytes_read
     }

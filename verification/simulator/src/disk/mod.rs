@@ -84,6 +84,7 @@ impl Disk {
 
     /// On ext4, a block whose first sync failed loses whatever is written to it later too, until it
     /// is cut off. With this set the disk does the same, and answers [`Storage::is_on_device`].
+    #[doc(hidden)]
     pub fn set_like_ext4(&self, like_ext4: bool) {
         lock(&self.0).like_ext4 = like_ext4;
     }
@@ -148,7 +149,8 @@ impl Disk {
         lock(&self.0).names.get(&name).map_or(Vec::new(), |inode| lock(&inode.reads).split_off(0))
     }
 
-    /// How often a file has been opened.
+    /// How many times files have been opened, all together.
+    #[doc(hidden)]
     pub fn openings(&self) -> u64 {
         lock(&self.0).openings
     }

@@ -26,6 +26,11 @@ public final class LogPeer {
     private static final List<String> CODECS = List.of("none", "gzip", "snappy", "lz4", "zstd");
     private static String address;
 
+    /** What one producer sends in one turn of a round of transactions. */
+    private interface Turn {
+        void send(KafkaProducer<byte[], byte[]> producer, int round, int turn);
+    }
+
     private LogPeer() {}
 
     public static void main(String[] arguments) throws Exception {
@@ -76,7 +81,7 @@ public final class LogPeer {
             var trim = Map.of(new TopicPartition("trimmed", 0), RecordsToDelete.beforeOffset(1234));
             admin.deleteRecords(trim).all().get();
         }
-        transact();
+        transact((producer, round, turn) -> producer.send(text("transactions", "round " + round, "turn " + turn)));
     }
 
     private static void fillWith(String topic, String codec) {
@@ -94,14 +99,15 @@ public final class LogPeer {
         }
     }
 
-    private static void transact() {
+    /** Two producers take turns in twelve rounds of transactions, and abort some of them. */
+    private static void transact(Turn work) {
         try (var one = producer("transactional.id", "one"); var two = producer("transactional.id", "two")) {
             var both = List.of(one, two);
             both.forEach(KafkaProducer::initTransactions);
             for (int round = 0; round < 12; round++) {
                 both.forEach(KafkaProducer::beginTransaction);
                 for (int turn = 0; turn < 4; turn++) {
-                    both.get(turn % 2).send(text("transactions", "round " + round, "turn " + turn));
+                    work.send(both.get(turn % 2), round, turn);
                     both.get(turn % 2).flush();
                 }
                 if (round % 3 == 1) two.abortTransaction(); else two.commitTransaction();
@@ -135,19 +141,9 @@ public final class LogPeer {
                 for (int number = 0; number < 10_000; number++) producer.send(change("changes-" + codec, random));
             }
         }
-        try (var one = producer("transactional.id", "one"); var two = producer("transactional.id", "two")) {
-            var both = List.of(one, two);
-            both.forEach(KafkaProducer::initTransactions);
-            for (int round = 0; round < 12; round++) {
-                both.forEach(KafkaProducer::beginTransaction);
-                for (int turn = 0; turn < 4; turn++) {
-                    for (int left = 300; left > 0; left--) both.get(turn % 2).send(change("changes-transacted", random));
-                    both.get(turn % 2).flush();
-                }
-                if (round % 3 == 1) two.abortTransaction(); else two.commitTransaction();
-                if (round % 2 == 1) one.abortTransaction(); else one.commitTransaction();
-            }
-        }
+        transact((producer, round, turn) -> {
+            for (int left = 300; left > 0; left--) producer.send(change("changes-transacted", random));
+        });
     }
 
     private static ProducerRecord<byte[], byte[]> change(String topic, Random random) {

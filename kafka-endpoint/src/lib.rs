@@ -33,8 +33,9 @@
 //!
 //! `tls` adds `EndpointBuilder::tls`, for mutual TLS.
 
-/// A warning that clients can cause at will, and could fill the operator's log with. After the first
-/// 16 from one place, only the 32nd, the 64th and so on are warnings, and the rest are for debugging.
+/// A warning that clients can cause at will, and could fill the operator's log with. After the
+/// first 16 from one place, only the 32nd, the 64th and so on are warnings. The rest are logged at
+/// the debug level.
 macro_rules! warn {
     ($($message:tt)*) => {{
         static COUNT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);

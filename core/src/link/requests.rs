@@ -18,7 +18,7 @@ pub(super) struct Source {
     progress: Progress,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default)]
 enum Progress {
     /// The directory knows whether the request has found its subpartition.
     #[default]
@@ -113,7 +113,7 @@ impl Requests {
                 lifecycle::set_buffer_size(parts, self.consumer(slot), *size)
             }
             ConsumerMessage::Acknowledge
-                if self.channels.source(slot).progress != Progress::Ended =>
+                if !matches!(self.channels.source(slot).progress, Progress::Ended) =>
             {
                 return Err(Violation::new("an end was acknowledged before it was sent"));
             }
@@ -197,7 +197,7 @@ impl Requests {
     fn take(&mut self, parts: &Parts, slot: u32, len_max: u32) -> Delivery {
         let consumer = self.consumer(slot);
         let (source, window) = self.channels.source_and_window(slot);
-        if source.progress == Progress::Requested
+        if matches!(source.progress, Progress::Requested)
             && let Some(id) =
                 parts.directory().with(|directory| directory.subpartition_of(consumer))
         {
@@ -220,7 +220,7 @@ impl Requests {
         };
         self.close(parts, slot, Err(&cause));
         // A consumer that has everything needs to hear no more of a closing node than its goodbye.
-        (progress != Progress::Ended || parts.check_open().is_ok()).then_some(cause)
+        (!matches!(progress, Progress::Ended) || parts.check_open().is_ok()).then_some(cause)
     }
 
     fn close(&mut self, parts: &Parts, slot: u32, outcome: Result<(), &Cause>) {

@@ -2,6 +2,9 @@
 
 #![allow(unsafe_code)]
 
+/// On any other processor a prefetch does nothing, and code that only plans one can be left out.
+pub(crate) const CAN_PREFETCH: bool = cfg!(target_arch = "x86_64");
+
 /// Starts fetching the line that is `distance` bytes after the start of `place`.
 #[inline]
 pub(crate) fn prefetch_for_writing<T: ?Sized>(place: &T, distance: usize) {

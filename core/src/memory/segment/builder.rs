@@ -1,7 +1,7 @@
 //! Writing a segment.
 
 use super::header::{Charge, FreeSegment, Header, Segment};
-use crate::memory::prefetch::prefetch_for_writing;
+use crate::memory::prefetch::{CAN_PREFETCH, prefetch_for_writing};
 use crate::sync::Ordering;
 
 const CACHE_LINE: usize = 64;
@@ -148,7 +148,7 @@ impl<'a> Spare<'a> {
         match len {
             // Several records of up to 16 bytes, each with its length, share a line.
             ..=17 => self.prefetch(distance),
-            18..=512 => {
+            18..=512 if CAN_PREFETCH => {
                 for line in 0..=len / CACHE_LINE {
                     self.prefetch(len + distance + line * CACHE_LINE);
                 }

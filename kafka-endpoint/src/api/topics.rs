@@ -125,7 +125,7 @@ pub(super) async fn create_partitions(call: &mut Call<'_, '_>) -> Outcome {
     let topics = distinct(topics, |(name, ..)| *name);
     call.response.put((NOT_THROTTLED, Count(topics.len())));
     for ((name, count, assignments), is_alone) in topics {
-        let check = |new| match assignments {
+        let check = |new| match &assignments {
             Some(given) if given.len() != new => Err(ELSEWHERE),
             Some(given) if given.iter().any(|(nodes,)| *nodes != [NODE_ID]) => Err(ELSEWHERE),
             _ => Ok(()),

@@ -52,10 +52,10 @@ impl Topics {
         change(&mut settings).map_err(Rejection::of_setting)?;
         let policy = Policy::checked(settings.clone(), &self.server);
         let policy = policy.map_err(Rejection::of_setting)?;
-        partitions[0].claim().await?;
         if dry_run {
-            return Ok(());
+            return Ok(partitions[0].check_is_ours().await?);
         }
+        partitions[0].claim().await?;
 
         let file = TopicFile { name: topic.to_owned(), id, settings };
         let saved = self.disk.run(|| file.save(&first)).await;

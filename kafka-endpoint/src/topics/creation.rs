@@ -66,22 +66,32 @@ impl Topics {
         &self,
         topic: &str,
         count: usize,
-        check: impl FnOnce(usize) -> Result<(), Refusal>,
+        check: impl Fn(usize) -> Result<(), Refusal>,
         dry_run: bool,
     ) -> Result<(), Refusal> {
         let (Topic { partitions, .. }, _turn) = self.take_turn(topic).await?;
-        partitions[0].claim().await?;
-        let _changing = self.changing.lock().await;
-        let known = self.known(topic);
-        if count <= known {
-            return Err(Code::InvalidPartitions.because("the topic has that many already, or more"));
-        }
-        check(count - known)?;
-        self.check_room(count - known)?;
+        let new_partitions = || {
+            let known = self.known(topic);
+            if count <= known {
+                let reason = "the topic has that many already, or more";
+                return Err(Code::InvalidPartitions.because(reason));
+            }
+            check(count - known)?;
+            self.check_room(count - known)?;
+            Ok(known..count)
+        };
+        // A request that will change nothing must not take the topic from a device.
+        partitions[0].check_is_ours().await?;
+        new_partitions()?;
         if dry_run {
             return Ok(());
         }
-        let grow = || self.root.grow(topic, known..count).map(|()| self.adopt(topic));
+
+        partitions[0].claim().await?;
+        let _changing = self.changing.lock().await;
+        // Other topics may have taken the room meanwhile.
+        let new = new_partitions()?;
+        let grow = || self.root.grow(topic, new).map(|()| self.adopt(topic));
         let grown = self.disk.run(grow).await;
         grown.map_err(|error| Code::storage(format_args!("cannot add to {topic}: {error}")).into())
     }

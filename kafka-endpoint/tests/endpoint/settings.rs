@@ -30,7 +30,7 @@ fn create_with(partitions: i32, settings: &[&str]) -> CreateTopicsRequest {
     request
 }
 
-fn set(settings: &[&str]) -> IncrementalAlterConfigsRequest {
+pub(crate) fn set(settings: &[&str]) -> IncrementalAlterConfigsRequest {
     use incremental_alter_configs_request::*;
     let config = |(name, value)| {
         AlterableConfig::default().with_name(text(name)).with_value(Some(text(value)))

@@ -238,6 +238,22 @@ fn a_topic_that_was_made_without_a_collector_is_still_free_for_a_device() {
 }
 
 #[test]
+fn a_change_that_is_only_tried_or_is_refused_leaves_the_topic_free_for_a_device() {
+    let server = Server::with(|it| it.beside_collector().partitions_max(4));
+    let mut client = server.client_of_t();
+    let is_free = || fs::read_dir(server.root.path().join("t-0")).unwrap().count() == 1;
+    for (request, code) in [(grow(2).with_validate_only(true), 0), (grow(1), 37), (grow(5), 44)] {
+        assert_eq!(client.call(3, &request).results[0].error_code, code);
+        assert!(is_free());
+    }
+    let tried = crate::settings::set(&["retention.ms=1"]).with_validate_only(true);
+    assert_eq!(client.call(1, &tried).responses[0].error_code, 0);
+    assert!(is_free());
+    assert_eq!(client.call(3, &grow(2)).results[0].error_code, 0);
+    assert!(!is_free());
+}
+
+#[test]
 fn partitions_are_added_up_to_the_limit_and_have_the_topics_settings() {
     let mut server = Server::with(|it| it.partitions_max(6));
     let mut client = server.client();

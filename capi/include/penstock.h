@@ -540,7 +540,7 @@ typedef struct penstock_log_record {
 typedef struct penstock_usage {
     // The largest record that is read in place, or can be reserved.
     uint32_t segment_size;
-    // How many segments the pool has.
+    // How many segments the pool has, with those that are set aside for links.
     uint32_t segments;
     // Segments that hold data, or are lent to a transport.
     uint32_t segments_in_use;

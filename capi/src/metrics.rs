@@ -17,7 +17,7 @@ use crate::node::penstock_node;
 pub struct penstock_usage {
     /// The largest record that is read in place, or can be reserved.
     pub segment_size: u32,
-    /// How many segments the pool has.
+    /// How many segments the pool has, with those that are set aside for links.
     pub segments: u32,
     /// Segments that hold data, or are lent to a transport.
     pub segments_in_use: u32,
@@ -135,7 +135,7 @@ fn usage_of(node: &Node) -> penstock_usage {
     let usage = node.usage();
     penstock_usage {
         segment_size: limits.segment_size,
-        segments: limits.segments,
+        segments: limits.segments + limits.links * limits.link_segments,
         segments_in_use: usage.segments_in_use,
         segments_guaranteed: usage.segments_guaranteed,
         segments_borrowed: usage.segments_borrowed,

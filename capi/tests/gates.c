@@ -124,6 +124,23 @@ static void delivery_can_wait_for_an_acknowledgement(penstock_node *node) {
     penstock_gate_free(gate);
 }
 
+static uint32_t segments_with_links(const char *links) {
+    penstock_node *node = start(with("links", links, NULL));
+    penstock_metrics *metrics;
+    const penstock_usage *usage;
+    OK(penstock_node_metrics(node, &metrics));
+    OK(penstock_metrics_usage(metrics, &usage));
+    uint32_t segments = usage->segments;
+    penstock_metrics_free(metrics);
+    penstock_node_free(node);
+    return segments;
+}
+
+// Each link takes a segment of the pool, and its tables take much less than another.
+static void the_pool_counts_the_segments_of_links(void) {
+    TRUE(segments_with_links("102") + 50 > segments_with_links("2"));
+}
+
 static void metrics_outlive_their_node(void) {
     penstock_node *node = start(NULL);
     penstock_writer *writer = open_forward(node, "counted");
@@ -197,6 +214,7 @@ int main(void) {
     cancelling_reaches_only_its_attempt(node);
     delivery_can_wait_for_an_acknowledgement(node);
     penstock_node_free(node);
+    the_pool_counts_the_segments_of_links();
     metrics_outlive_their_node();
     handles_are_freed_in_any_order();
     return 0;

@@ -57,10 +57,6 @@ impl<F: NorFlash> Device<F> {
         Ok(Self { flash, start, blocks: size / Self::BLOCK, cached })
     }
 
-    pub(crate) fn into_flash(self) -> F {
-        self.flash
-    }
-
     pub(crate) fn blocks(&self) -> u32 {
         self.blocks
     }

@@ -127,11 +127,6 @@ impl<F: NorFlash> FlashLog<F> {
         self.cut_bytes
     }
 
-    /// Gives the flash back. A log needs no closing.
-    pub fn into_flash(self) -> F {
-        self.ring.into_inner().into_flash()
-    }
-
     pub(crate) fn bounds(&self) -> Bounds {
         self.bounds.lock(Cell::get)
     }

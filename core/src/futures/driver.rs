@@ -8,7 +8,6 @@ use core::task::{Context, Poll};
 use core::time::Duration;
 
 use crate::link::Driver;
-use crate::log::Logs;
 use crate::time::Instant;
 use crate::transport::Transport;
 
@@ -61,16 +60,6 @@ impl Driver {
         transports: &mut [T],
     ) -> ! {
         take_turns(timer, |cx, now| self.poll(cx, now, transports)).await
-    }
-
-    /// As [`run`](Self::run), for a node that answers fetches from `logs`.
-    pub async fn run_serving<T: DerefMut<Target: Transport>>(
-        &mut self,
-        timer: &impl Timer,
-        transports: &mut [T],
-        logs: &mut dyn Logs,
-    ) -> ! {
-        take_turns(timer, |cx, now| self.poll_serving(cx, now, transports, logs)).await
     }
 }
 

@@ -92,10 +92,6 @@ impl<F: NorFlash> Ring<F> {
         }
     }
 
-    pub(crate) fn into_flash(self) -> F {
-        self.device.into_flash()
-    }
-
     pub(crate) fn bounds(&self) -> Bounds {
         let State { head, start, end, .. } = self.state;
         Bounds { identity: head.identity, epoch: head.epoch, start, end }

@@ -20,7 +20,8 @@ pub fn run(input: &[u8]) {
 
     let mut stranger = cluster.network().dial("stranger", "a").expect("it listens");
     for piece in bytes.chunks(usize::from(piece) * 4 + 1) {
-        let _unless_it_was_dismissed = stranger.write(&[piece]);
+        // The node may have dismissed the stranger already.
+        let _ = stranger.write(&[piece]);
         cluster.settle();
     }
     partition.try_emit(b"unharmed").expect("room");

@@ -59,7 +59,8 @@ pub fn run(input: &[u8]) {
     let buffer = &mut [0; 4096];
     if let Ok(extent) = Extent::discover(&disk, buffer) {
         let view = View::new(&disk, &extent);
-        let _whatever_it_finds = view.verify(buffer, &mut NoCodecs, &mut drop);
+        // Any finding will do, as long as the check ends without a panic.
+        let _ = view.verify(buffer, &mut NoCodecs, &mut drop);
         look_up(view);
     }
     if let Ok(log) = Log::open(&disk, config(), buffer) {

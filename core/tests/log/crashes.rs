@@ -73,7 +73,8 @@ fn a_power_cut_at_every_step_even_of_the_recovery() {
                 assert_recovers(&disk.after_power_cut(cut), &known);
                 let interrupted = disk.after_power_cut(cut);
                 interrupted.fail_after(cut % 23);
-                let _unless_it_is_cut_short = open(&interrupted, settings());
+                // This recovery may be cut short, and then fails.
+                let _ = open(&interrupted, settings());
                 assert_recovers(&interrupted.after_power_cut(cut), &known);
             }
             if finished {

@@ -85,7 +85,8 @@ impl WorkerChannel for Client {
                 let receiver = Receiver::open(&exchange, &started.node, started.partition(index))?;
                 let (call, transferred) = (call.clone(), transferred.clone());
                 let count = move |bytes| {
-                    let _hangs_up_with_the_last_stream = &call;
+                    // Each stream holds the call, so it hangs up when the last one is dropped.
+                    let _call = &call;
                     transferred.add_bytes(bytes);
                 };
                 Ok(receiver.into_stream(count).boxed())

@@ -19,7 +19,8 @@ pub(crate) fn on_demand(partitions: u32) -> (Vec<Batches>, Opener) {
     let partition = |_| {
         let ((reader, opened), want) = (oneshot::channel(), want.clone());
         let batches = async move {
-            let _unless_a_sibling_was_first = want.send(());
+            // This fails only if another partition has started the task already.
+            let _ = want.send(());
             opened.map(|it| it.unwrap_or_else(|_| exec_err!("the task was not started"))).await
         };
         (batches.try_flatten_stream().boxed(), reader)
@@ -37,7 +38,8 @@ impl Opener {
         self.wanted.recv().await;
         let open = start.await;
         for (index, reader) in (0..).zip(self.readers) {
-            let _dropping_it_cancels_the_partition = reader.send(open(index));
+            // If nobody reads the stream, it is dropped here, which cancels the partition.
+            let _ = reader.send(open(index));
         }
     }
 }

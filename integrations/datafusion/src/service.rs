@@ -70,7 +70,8 @@ impl ExchangeService {
             running.senders.spawn(sender.send(encode(batches, compression)?));
         }
         Ok(stream::iter([Ok(started)]).chain(stream::poll_fn(move |_| {
-            let _until_the_consumer_hangs_up = &running;
+            // The response holds the task, so it runs until the consumer hangs up.
+            let _running = &running;
             Poll::Pending
         })))
     }
@@ -95,7 +96,8 @@ impl tower::Service<http::Request<Body>> for ExchangeService {
                 request.headers().get(query::HEADER).map(|it| Uuid::try_parse_ascii(it.as_bytes()));
             let query = id.and_then(Result::ok).map(|id| self.exchange.queries.get_or_make(id));
             let hold_query = move |frame| {
-                let _until_the_coordinator_hangs_up = &query;
+                // The request's body holds the query, so it lives until the coordinator hangs up.
+                let _query = &query;
                 frame
             };
             return self.control.call(request.map(|body| Body::new(body.map_frame(hold_query))));

@@ -204,7 +204,8 @@ fn a_later_api_versions_is_answered_in_the_first_form() {
 fn produce_0_is_advertised_only_to_be_refused() {
     let server = Server::new();
     let (mut client, mut request) = (server.client_of_t(), framed(3, &produce("t", Vec::new())));
-    let _the_transactional_id = request.drain(14..16).count();
+    // These bytes are the transactional id.
+    request.drain(14..16);
     (request[3], request[7]) = (request[3] - 2, 0);
     client.0.write_all(&request).unwrap();
     let mut response = [0; 33];

@@ -107,6 +107,8 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _unless_it_has_ended = (self.child.kill(), self.child.wait());
+        // The process may have ended already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 }

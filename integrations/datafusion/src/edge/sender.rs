@@ -126,7 +126,8 @@ async fn finish(mut writer: Writer, outcome: Result<()>) {
     {
         return writer.fail(error);
     }
-    let _the_consumer_hears_of_failures = writer.finish();
+    // The consumer hears of a failure here, and reports it.
+    let _ = writer.finish();
 }
 
 /// A logged edge in a directory of its own, which goes when this is dropped.

@@ -42,7 +42,7 @@ impl Siblings {
     pub(super) async fn held_up(&self) {
         sleep(PATIENCE).await;
         let mut starving = self.0.subscribe();
-        let _either_way =
-            timeout(PATIENCE_ALONE, starving.wait_for(|&count| count > 0)).await.map(drop);
+        // The caller goes on in the same way whether a partition starves or the time runs out.
+        let _ = timeout(PATIENCE_ALONE, starving.wait_for(|&count| count > 0)).await;
     }
 }

@@ -15,7 +15,8 @@ const EVENTS_PER_SWEEP: u32 = 32;
 /// A caller that waits for events does not come back this often in a row for nothing. One that spins does.
 const EMPTY_SWEEPS_OF_A_SPINNER: u32 = 4;
 
-/// How long reading directly may put off a sweep.
+/// How long reading directly may put off a sweep. A caller that sleeps meanwhile may be woken up to
+/// a millisecond late, because the kernel's poller counts its timeouts in those.
 const DELAY_MAX: Duration = Duration::from_micros(50);
 
 #[derive(Default)]

@@ -122,6 +122,29 @@ fn the_last_segment_cut_at_every_byte() {
 }
 
 #[test]
+fn an_index_that_was_rebuilt_under_an_older_checkpoint_is_not_added_to() {
+    let disk = Disk::new();
+    let mut log = open(&disk, config(10_000)).unwrap();
+    append(&mut log, &sized(100, &[1], 1)).unwrap();
+    // This adds a time entry, which the checkpoint counts and a rebuilt index does not have.
+    log.close().unwrap();
+    let mut settings = config(10_000);
+    settings.index_interval = 50;
+    let mut log = open(&disk, settings).unwrap();
+    for time in 2..6 {
+        append(&mut log, &sized(100, &[time], 1)).unwrap();
+    }
+    log.sync().unwrap();
+
+    let older = disk.files().remove(&FileName::CHECKPOINT).unwrap();
+    disk.lose_file(FileKind::TimeIndex.of(0));
+    open(&disk, settings).unwrap();
+    disk.put(FileName::CHECKPOINT, &older);
+    open(&disk, settings).unwrap();
+    assert_eq!(damage(&disk), []);
+}
+
+#[test]
 fn a_reader_that_saw_what_a_crash_took_is_told() {
     let disk = Disk::new();
     let mut log = open(&disk, config(1000)).unwrap();

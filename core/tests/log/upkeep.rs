@@ -125,6 +125,18 @@ fn a_full_disk_refuses_appends_loses_nothing_and_can_be_cleaned_up() {
 }
 
 #[test]
+fn a_roll_on_a_full_disk_leaves_no_part_of_an_index_entry() {
+    for room in 0..12 {
+        let disk = Disk::new();
+        let mut log = open(&disk, config(1000)).unwrap();
+        append(&mut log, &sized(100, &[5], 1)).unwrap();
+        disk.set_capacity(Some(disk.files().values().map(Vec::len).sum::<usize>() + room));
+        assert!(matches!(log.roll(), Err(LogError::Storage(error)) if error.is_full()));
+        assert_eq!(damage(&disk), []);
+    }
+}
+
+#[test]
 fn a_failed_sync_stops_the_log() {
     let disk = Disk::new();
     let mut log = open(&disk, config(1000)).unwrap();

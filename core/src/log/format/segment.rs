@@ -158,9 +158,28 @@ impl Segment {
         let mut sealed = *self;
         let mut entries = NewEntries::<1>::default();
         sealed.index_time(&mut entries);
-        sealed.write(storage, &mut entries)?;
-        *self = sealed;
-        self.trim_indexes(storage)
+        let written = sealed.write(storage, &mut entries);
+        if written.is_ok() {
+            *self = sealed;
+        }
+        // A full disk may have taken a part of the entry, and that is cut off too.
+        let trimmed = self.trim_indexes(storage);
+        written.and(trimmed)
+    }
+
+    /// Whether the index files have the entries that were counted, so that more can follow them.
+    ///
+    /// Their sizes would not show that. An index that has been rebuilt lacks the entries that closing
+    /// added, and may have another interval.
+    pub(in crate::log) fn has_its_entries(
+        &self,
+        storage: &dyn Storage,
+    ) -> Result<bool, StorageError> {
+        let Indexed { offset_entries, time_entries, position, timestamp } = self.indexed;
+        let is_last_offset = |entry: OffsetEntry| u64::from(entry.position.get()) == position;
+        let is_last_time = |entry: TimeEntry| entry.timestamp == timestamp;
+        Ok(self.has_last(storage, offset_entries, is_last_offset)?
+            && self.has_last(storage, time_entries, is_last_time)?)
     }
 
     pub(in crate::log) fn trim_indexes(&self, storage: &dyn Storage) -> Result<(), StorageError> {
@@ -187,6 +206,19 @@ impl Segment {
             self.indexed.time_entries += 1;
             self.indexed.timestamp = self.max_timestamp;
         }
+    }
+
+    fn has_last<E: Entry>(
+        &self,
+        storage: &dyn Storage,
+        total: u64,
+        is_last: impl FnOnce(E) -> bool,
+    ) -> Result<bool, StorageError> {
+        let Some(file) = storage.open(E::KIND.of(self.base))? else { return Ok(false) };
+        let Some(last) = total.checked_sub(1) else { return Ok(true) };
+        let mut entry = E::new_zeroed();
+        let read = file.read_at(last * E::SIZE, entry.as_mut_bytes())?;
+        Ok(read as u64 == E::SIZE && is_last(entry))
     }
 
     fn write_last<E: Entry>(

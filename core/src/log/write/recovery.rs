@@ -195,14 +195,7 @@ impl Recovery<'_> {
         if !linking::LOG_METADATA.is_set() {
             return Ok(false);
         }
-        for (kind, size) in saved.index_sizes() {
-            if self.storage.open(kind.of(saved.base))?.map(|file| file.size()).transpose()?
-                < Some(size)
-            {
-                return Ok(false);
-            }
-        }
-        Ok(self.last_leader_epoch(saved, buffer)?.is_some())
+        Ok(saved.has_its_entries(self.storage)? && self.last_leader_epoch(saved, buffer)?.is_some())
     }
 
     /// The leader epoch for new batches. Were it below an earlier one, a Kafka consumer would take

@@ -145,6 +145,22 @@ fn an_index_that_was_rebuilt_under_an_older_checkpoint_is_not_added_to() {
 }
 
 #[test]
+fn a_part_of_an_index_entry_is_damage_only_if_no_crash_can_have_left_it() {
+    for kind in [FileKind::OffsetIndex, FileKind::TimeIndex] {
+        let disk = Disk::new();
+        let add_a_byte = || edit(&disk, kind.of(0), |bytes| bytes.push(0));
+        append(&mut open(&disk, config(1000)).unwrap(), &sized(100, &[1], 1)).unwrap();
+        add_a_byte();
+        assert_eq!(damage(&disk), []);
+
+        open(&disk, config(1000)).unwrap().close().unwrap();
+        assert_eq!(damage(&disk), []);
+        add_a_byte();
+        assert_eq!(damage(&disk).len(), 1);
+    }
+}
+
+#[test]
 fn a_reader_that_saw_what_a_crash_took_is_told() {
     let disk = Disk::new();
     let mut log = open(&disk, config(1000)).unwrap();

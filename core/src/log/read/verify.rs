@@ -3,7 +3,9 @@
 use super::view::View;
 use crate::batch::{BatchHeader, Codecs, NO_TIMESTAMP};
 use crate::log::error::{Damage, Fault, LogError};
-use crate::log::format::{Check, Entry, Index, OffsetEntry, Scanner, TimeEntry, check_records};
+use crate::log::format::{
+    Check, Checkpoint, Entry, Index, OffsetEntry, Scanner, TimeEntry, check_records,
+};
 use crate::log::storage::{FileKind, Storage, StorageError, open_existing};
 
 /// What [`View::verify`] found to be sound.
@@ -119,7 +121,7 @@ pub(in crate::log) fn verify_segment(
         batches += 1;
     };
     let damage = match scanned {
-        Ok(()) => indexes.finish(scanner, next_segment.is_some()).map(|()| None)?,
+        Ok(()) => indexes.finish(storage, scanner, next_segment.is_some()).map(|()| None)?,
         Err(LogError::Damaged(damage)) => Some(damage),
         Err(error) => return Err(error),
     };
@@ -213,7 +215,12 @@ impl IndexCheck {
     }
 
     /// The last segment's indexes may have grown with it since the scan began.
-    fn finish(&mut self, scanner: &Scanner<'_>, sealed: bool) -> Result<(), StorageError> {
+    fn finish(
+        &mut self,
+        storage: &dyn Storage,
+        scanner: &Scanner<'_>,
+        sealed: bool,
+    ) -> Result<(), LogError> {
         if !sealed && scanner.file.size()? > scanner.end {
             return Ok(());
         }
@@ -225,7 +232,12 @@ impl IndexCheck {
         // Only a broker pads an index, so in a segment of ours the zeroes have replaced entries.
         let is_zeroed =
             sealed && self.segment >= self.gapless_from && self.offsets.index.is_padded();
-        let is_malformed = self.offsets.index.ends_mid_entry() || is_zeroed;
+        // A writer that dies on a full disk can leave a part of an entry. Readers ignore that, and
+        // the next opening cuts it off.
+        let is_cut = |ends_mid_entry: bool| -> Result<bool, LogError> {
+            Ok(ends_mid_entry && (sealed || !Checkpoint::load(storage)?.open))
+        };
+        let is_malformed = is_cut(self.offsets.index.ends_mid_entry())? || is_zeroed;
         if self.offsets.next.is_some() || is_malformed || overshoots {
             self.offsets.reject(self.segment, end);
         }
@@ -233,7 +245,7 @@ impl IndexCheck {
         let due = if sealed { self.latest } else { self.latest_at_last_offset_entry };
         let indexed = self.times.previous.map_or(0, |entry| entry.timestamp.get());
         let lags = self.times.index.exists() && indexed < due;
-        if self.times.next.is_some() || self.times.index.ends_mid_entry() || lags {
+        if self.times.next.is_some() || is_cut(self.times.index.ends_mid_entry())? || lags {
             self.times.reject(self.segment, end);
         }
         Ok(())

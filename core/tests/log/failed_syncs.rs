@@ -77,3 +77,29 @@ fn a_failed_sync_of_another_programs_bytes_is_remembered() {
         }
     }
 }
+
+#[test]
+fn no_index_is_rebuilt_on_the_word_of_a_checkpoint_that_a_power_cut_can_take_back() {
+    for in_truncation in 0..4 {
+        for in_opening in 0..30 {
+            let disk = Disk::new();
+            disk.set_like_ext4(true);
+            // Closing gives a segment a time entry that its rebuilt index lacks.
+            for time in 1..6 {
+                let mut log = open(&disk, config(250)).unwrap();
+                append(&mut log, &sized(100, &[time], 1)).unwrap();
+                log.close().unwrap();
+            }
+            let mut log = open(&disk, config(250)).unwrap();
+            disk.fail_one_sync_after(in_truncation);
+            let _ = log.truncate(1, &mut [0; 1024]);
+            disk.fail_one_sync_after(in_opening);
+            let _ = open(&disk, config(250));
+            for seed in 0..20 {
+                let disk = disk.after_power_cut(seed);
+                open(&disk, config(250)).unwrap();
+                assert_eq!(damage(&disk), []);
+            }
+        }
+    }
+}

@@ -21,6 +21,10 @@ pub(super) fn resync(
         return Ok(());
     }
     resync_file(storage, FileName::CHECKPOINT, 0, buffer)?;
+    // Recovery rewrites the indexes that this checkpoint does not vouch for. A power cut must not
+    // bring back an earlier checkpoint, which may vouch for them.
+    storage.sync(FileName::CHECKPOINT)?;
+    storage.sync_directory()?;
     for base in segments_from(storage, checkpoint.synced.base) {
         // A crash may have left a copy unfinished, which can be as large as the segment.
         storage.remove(FileKind::Scratch.of(base))?;

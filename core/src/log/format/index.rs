@@ -13,6 +13,13 @@ const WARM_BYTES: u64 = 8192;
 pub(in crate::log) trait Entry: FromBytes + IntoBytes + Immutable + Copy {
     const KIND: FileKind;
     const SIZE: u64 = size_of::<Self>() as u64;
+
+    /// The entry of this number, unless the file ends before it does.
+    fn read(file: &File, at: u64) -> Result<Option<Self>, StorageError> {
+        let mut entry = Self::new_zeroed();
+        let read = file.read_at(at * Self::SIZE, entry.as_mut_bytes())?;
+        Ok((read as u64 == Self::SIZE).then_some(entry))
+    }
 }
 
 /// The batch that holds `offset` starts at `position`, or after it.
@@ -75,9 +82,7 @@ impl<E: Entry> Index<E> {
 
     pub(in crate::log) fn get(&self, at: u64) -> Result<Option<E>, StorageError> {
         let Some(file) = self.file.as_ref().filter(|_| at < self.len) else { return Ok(None) };
-        let mut entry = E::new_zeroed();
-        let read = file.read_at(at * E::SIZE, entry.as_mut_bytes())?;
-        Ok((read as u64 == E::SIZE).then_some(entry))
+        E::read(file, at)
     }
 
     pub(in crate::log) fn last(&self) -> Result<Option<E>, StorageError> {

@@ -216,9 +216,7 @@ impl Segment {
     ) -> Result<bool, StorageError> {
         let Some(file) = storage.open(E::KIND.of(self.base))? else { return Ok(false) };
         let Some(last) = total.checked_sub(1) else { return Ok(true) };
-        let mut entry = E::new_zeroed();
-        let read = file.read_at(last * E::SIZE, entry.as_mut_bytes())?;
-        Ok(read as u64 == E::SIZE && is_last(entry))
+        Ok(E::read(&file, last)?.is_some_and(is_last))
     }
 
     fn write_last<E: Entry>(

@@ -287,7 +287,7 @@ FAULTS = [
         "segments are removed before what replaces them has its name for good",
         "log/write/staging.rs",
         "    storage.sync_directory()?;\n    remove_covered(storage, offsets)?;",
-        "    remove_covered(storage, offsets)?;",
+        "    remove_covered(storage, offsets)?;\n    storage.sync_directory()?;",
         SIMULATOR,
         "is damaged|failed by itself|Damaged",
     ),

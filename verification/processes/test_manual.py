@@ -66,3 +66,8 @@ class Manual(Case):
     def test_kafka_clients(self) -> None:
         # kcat sends no empty line.
         self.assertEqual(lines(self.follow("kafka.md")), [it for it in lines(LICENCE) if it])
+
+    def test_no_page_trips_over_the_files_that_another_leaves(self) -> None:
+        for page in "command", "access", "shared-memory", "compaction", "kafka":
+            self.follow(f"{page}.md")
+        self.assertEqual(self.follow("collecting.md"), b"21.5\n21.7\n")

@@ -189,3 +189,18 @@ fn a_consumer_that_fails_inside_a_broadcast_record_spares_the_others() {
         assert_eq!(pair.payloads(&mut healthy), [bytes]);
     }
 }
+
+#[test]
+fn a_reserved_record_of_any_length_that_fits_a_segment_can_be_committed() {
+    for mut pair in Pair::both() {
+        let mut partition = pair.partition(EDGE, Route::forward());
+        let mut reader = pair.gate(&[(EDGE, 0)]);
+        for len in 0..=SEGMENT.len() {
+            partition.try_reserve(0, len).unwrap();
+            partition.reserved().unwrap().copy_from_slice(&record(len, len));
+            assert!(partition.commit(len));
+            partition.flush().unwrap();
+            assert_eq!(pair.payloads(&mut reader), [record(len, len)]);
+        }
+    }
+}

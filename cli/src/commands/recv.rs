@@ -171,6 +171,9 @@ fn receive_logged(args: &Args, node: &Node, bar: &ProgressBar) -> Result<Tally> 
             Some(Cause::NoSuchLog) => {
                 anyhow!("{error}; if --index is right and it has --log, resume with{offsets}")
             }
+            Some(Cause::OutOfRange { .. }) => {
+                anyhow!("{error}; this run stopped at{offsets}, so correct that sender's offset")
+            }
             Some(_) => anyhow!("{error}; resume with{offsets}"),
             None => error,
         }

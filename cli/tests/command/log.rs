@@ -117,7 +117,7 @@ fn compacting_keeps_each_keys_last_line_and_touches_nothing_but_a_partition() {
     let root = tempdir().unwrap();
     run(root.path(), "log append t-0 --key-delimiter =", "a=1\nb=2\nno key\na=3\n").success();
     run(root.path(), "log compact .", "").failure("holds partitions; name one of them");
-    run(root.path(), "log compact absent-0", "").failure("cannot open");
+    run(root.path(), "log compact absent-0", "").failure("cannot list");
     assert!(!root.path().join("absent-0").exists());
     run(root.path(), "log compact t-0 --memory 1KiB", "").failure("at least 4 KiB");
 
@@ -177,4 +177,12 @@ fn partitions_from_real_brokers_read_as_expected() {
         text(directory, "log verify .");
     });
     assert!(checked.count() > 0);
+}
+
+#[test]
+fn a_mistyped_path_is_not_taken_for_a_damaged_log() {
+    let root = tempfile::tempdir().unwrap();
+    for command in ["verify", "inspect", "compact"] {
+        run(root.path(), &format!("log {command} absent"), "").failure("cannot list \"absent\"");
+    }
 }

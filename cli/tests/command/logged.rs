@@ -164,3 +164,12 @@ fn a_sender_that_is_lost_between_two_fetches_is_not_dialled_for_long() {
     let outcome = recv.outcome();
     outcome.failure(&format!("resume with --offset {}", 1 + rest.join().unwrap()));
 }
+
+#[test]
+fn an_offset_beyond_the_log_is_not_advised_for_resuming() {
+    let directory = tempfile::tempdir().unwrap();
+    let (mut send, url) = send_all(directory.path(), "--consumers 1", &lines(0..16));
+    send.says("everything is logged");
+    recv(&url, "--index 0 --offset 99").failure("stopped at --offset 99, so correct");
+    assert_eq!(recv(&url, "--index 0 --offset 15").success().stdout, b"15\n");
+}

@@ -72,11 +72,12 @@ fn unless_output_is_closed(outcome: Result<()>) -> Result<()> {
 
 /// `directory` itself if it has segments, or else the partitions in it.
 fn partitions(directory: &Path) -> Result<Vec<PathBuf>> {
+    // Listing comes first, so that a mistyped path does not pass for a log that fails to open.
+    let entries = fs::read_dir(directory).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let mut entries = entries.with_context(|| format!("cannot list {directory:?}"))?;
     if has_segments(directory) {
         return Ok(vec![directory.into()]);
     }
-    let entries = fs::read_dir(directory).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-    let mut entries = entries.with_context(|| format!("cannot list {directory:?}"))?;
     entries.retain(|it| {
         it.file_name().to_str().is_some_and(ReadOnlyLog::is_partition_name)
             && it.path().is_dir()

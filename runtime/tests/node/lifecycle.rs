@@ -152,25 +152,33 @@ async fn closing_is_awaited_while_other_tasks_run() {
     }
 }
 
+/// Opens ten writers, each with a gate, and then drops or reads each gate.
+fn open_and_end_ten_edges(a: &Node, b: &Node, attempt: u32) {
+    let ids = (0..10).map(|producer| PartitionId::new("edge", producer).attempt(attempt));
+    let open = |id| (send_one(a, id), b.gate([(a.url(), id)], 0).unwrap());
+    let edges: Vec<_> = ids.map(open).collect();
+    for (at, (mut delivery, gate)) in edges.into_iter().enumerate() {
+        if at % 3 == 0 {
+            drop(gate);
+            assert_eq!(delivery.wait().unwrap_err().cause, Cause::ConsumerDropped);
+        } else {
+            assert_eq!(read_all(gate).unwrap(), [b"one"]);
+        }
+    }
+}
+
 #[test]
 fn every_segment_and_slot_is_back_after_100_000_writers_and_gates() {
-    bounded(|| {
-        for (a, b) in pairs(small) {
-            for round in 0..10_000 {
-                let ids = (0..10).map(|producer| PartitionId::new("edge", producer).attempt(round));
-                let open = |id| (send_one(&a, id), b.gate([(a.url(), id)], 0).unwrap());
-                for (at, (mut delivery, gate)) in
-                    ids.map(open).collect::<Vec<_>>().into_iter().enumerate()
-                {
-                    if at % 3 == 0 {
-                        drop(gate);
-                        assert_eq!(delivery.wait().unwrap_err().cause, Cause::ConsumerDropped);
-                    } else {
-                        assert_eq!(read_all(gate).unwrap(), [b"one"]);
-                    }
+    for (a, b) in pairs(small) {
+        // Each part is bounded alone, since a sanitizer slows the whole until it looks like a hang.
+        for first in (0..10_000).step_by(500) {
+            let (a, b) = (a.clone(), b.clone());
+            bounded(move || {
+                for attempt in first..first + 500 {
+                    open_and_end_ten_edges(&a, &b, attempt);
                 }
-            }
-            eventually(|| holds_nothing(&a) && holds_nothing(&b));
+            });
         }
-    });
+        eventually(|| holds_nothing(&a) && holds_nothing(&b));
+    }
 }

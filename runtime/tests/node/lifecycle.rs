@@ -179,6 +179,6 @@ fn every_segment_and_slot_is_back_after_100_000_writers_and_gates() {
                 }
             });
         }
-        eventually(|| holds_nothing(&a) && holds_nothing(&b));
+        bounded(move || eventually(|| holds_nothing(&a) && holds_nothing(&b)));
     }
 }

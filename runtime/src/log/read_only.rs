@@ -329,6 +329,17 @@ impl ReadOnlyLog {
         request: &FetchRequest,
     ) -> Result<FetchPlan, LogError> {
         let directory = &*self.0.directory;
+        // A reader that is behind needs no news of the end, and listing a large log is slow.
+        if let Start::Resume(_) = request.start {
+            let extent = self.shown();
+            if let Ok(plan) = View::new(directory, &extent).plan(request)
+                && !plan.may_grow
+                && plan.range.as_ref().is_some_and(is_linked)
+                && extent.needs_discovery(directory) == Ok(false)
+            {
+                return Ok(plan);
+            }
+        }
         let plan = |extent: Extent| {
             let plan = View::new(directory, &extent).plan(request);
             match extent.is_outdated(directory)? {
@@ -336,15 +347,6 @@ impl ReadOnlyLog {
                 false => plan,
             }
         };
-        // A reader that is behind needs no news of the end, and listing a large log is slow.
-        if let Start::Resume(_) = request.start {
-            let extent = self.shown();
-            if let Ok(plan @ FetchPlan { may_grow: false, .. }) = plan(extent)
-                && plan.range.as_ref().is_some_and(is_linked)
-            {
-                return Ok(plan);
-            }
-        }
         let mut planned = self.refresh(false).and_then(plan);
         for _ in 1..TRIES {
             if let Err(LogError::Storage(_) | LogError::Damaged(_)) = planned {
@@ -367,7 +369,7 @@ impl ReadOnlyLog {
         let last = FileKind::Log.of(directory.segment_at_or_before(u64::MAX).unwrap_or(0));
         let size = directory.open(last)?.map(|file| file.size()).transpose()?;
         let stamp = size.map(|size| (size, directory.modified(last)));
-        if relisted || stamp != state.stamp || state.extent.is_outdated(directory)? {
+        if relisted || stamp != state.stamp || state.extent.needs_discovery(directory)? {
             let mut extent = discover(directory, false)?;
             // Files that were opened before a truncation must not be read as if they came after it.
             let mut epoch = state.extent.end().epoch;

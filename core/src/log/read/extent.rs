@@ -99,6 +99,15 @@ impl Extent {
         Ok(Checkpoint::load(storage)?.epochs != self.epochs)
     }
 
+    /// As [`is_outdated`](Self::is_outdated), but also true if the log's first offset has moved.
+    /// Records that are deleted from inside a segment leave its files as they were.
+    #[doc(hidden)]
+    pub fn needs_discovery(&self, storage: &dyn Storage) -> Result<bool, LogError> {
+        let checkpoint = Checkpoint::load(storage)?;
+        let start_offset = checkpoint.start_offset.min(self.end_offset);
+        Ok(checkpoint.epochs != self.epochs || start_offset != self.start_offset)
+    }
+
     /// The segments that have vanished from the log's start, if any have.
     pub(in crate::log) fn lost_start(&self) -> Option<Damage> {
         lost_start(self.start_offset, self.first_segment)

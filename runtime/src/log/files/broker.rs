@@ -24,12 +24,16 @@ fn path_of(directory: &Path, offset: u64, suffix: &str) -> PathBuf {
     directory.join(format!("{offset:020}.{suffix}"))
 }
 
+/// The file in which a broker notes the first offsets of all its partitions.
+pub(super) fn start_offsets_path(directory: &Path) -> PathBuf {
+    directory.with_file_name("log-start-offset-checkpoint")
+}
+
 /// The offset below which the broker has been told to delete records, or 0.
 pub(super) fn start_offset(directory: &Path) -> u64 {
     let find = || {
         let (topic, partition) = directory.file_name()?.to_str()?.rsplit_once('-')?;
-        let lines =
-            fs::read_to_string(directory.with_file_name("log-start-offset-checkpoint")).ok()?;
+        let lines = fs::read_to_string(start_offsets_path(directory)).ok()?;
         let prefix = format!("{topic} {partition} ");
         lines.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
     };

@@ -7,7 +7,14 @@ use std::{fs, io};
 
 use super::broker;
 
-/// Whether any change from now on is sure to give the directory a later time than `modified`.
+/// When the directory last changed, or the file beside it in which a broker notes its first offset.
+fn last_change(directory: &Path) -> io::Result<SystemTime> {
+    let modified = |path: &Path| fs::metadata(path)?.modified();
+    let noted = modified(&broker::start_offsets_path(directory)).unwrap_or(UNIX_EPOCH);
+    Ok(modified(directory)?.max(noted))
+}
+
+/// Whether any change from now on is sure to get a later time than `modified`.
 fn is_past_clock_grain(modified: SystemTime) -> bool {
     let in_whole_seconds =
         modified.duration_since(UNIX_EPOCH).is_ok_and(|it| it.subsec_nanos() == 0);
@@ -20,13 +27,13 @@ pub(super) struct Listing {
     /// The offsets of a broker's producer snapshots.
     pub(super) snapshots: BTreeSet<u64>,
     pub(super) start_offset: u64,
-    /// The directory's time, if any later change is sure to alter it.
+    /// The time of the last change, if any later one is sure to alter it.
     modified: Option<SystemTime>,
 }
 
 impl Listing {
     pub(super) fn read(path: &Path) -> io::Result<Self> {
-        let modified = fs::metadata(path)?.modified()?;
+        let modified = last_change(path)?;
         let mut listing = Self {
             segments: BTreeSet::new(),
             snapshots: BTreeSet::new(),
@@ -43,7 +50,7 @@ impl Listing {
     }
 
     pub(super) fn is_current(&self, path: &Path) -> io::Result<bool> {
-        Ok(self.modified == Some(fs::metadata(path)?.modified()?))
+        Ok(self.modified == Some(last_change(path)?))
     }
 
     fn add(&mut self, path: &Path) -> io::Result<()> {

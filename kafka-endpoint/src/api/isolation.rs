@@ -17,8 +17,10 @@ impl Isolation {
     /// The offset before which a consumer reads.
     pub(super) async fn end(self, opened: &Opened) -> Result<u64, log::Error> {
         let log = &opened.log;
+        // This also brings the known stable offset up to date, if another program writes the log.
+        let extent = log.extent()?;
         match self {
-            Self::ReadUncommitted => Ok(log.extent()?.end_offset()),
+            Self::ReadUncommitted => Ok(extent.end_offset()),
             Self::ReadCommitted => match log.known_stable_offset() {
                 Some(offset) => Ok(offset),
                 None => opened.scan(ReadOnlyLog::stable_offset).await,

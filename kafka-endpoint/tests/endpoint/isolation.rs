@@ -12,15 +12,18 @@ fn committed_fetch(offset: i64, wait: i32) -> FetchRequest {
     fetch("t", offset, wait).with_isolation_level(1)
 }
 
-/// The log's end as a consumer of uncommitted records has it, and as one of committed ones does.
-fn ends(client: &mut Client) -> [i64; 2] {
+/// The log's end as a consumer with this isolation level has it.
+fn end(client: &mut Client, level: i8) -> i64 {
     use list_offsets_request::*;
     let partitions = vec![ListOffsetsPartition::default().with_timestamp(-1)];
     let topic = ListOffsetsTopic::default().with_name(text("t")).with_partitions(partitions);
     let request = ListOffsetsRequest::default().with_topics(vec![topic]);
-    [0, 1].map(|level| {
-        client.call(8, &request.clone().with_isolation_level(level)).topics[0].partitions[0].offset
-    })
+    client.call(8, &request.with_isolation_level(level)).topics[0].partitions[0].offset
+}
+
+/// The log's end as a consumer of uncommitted records has it, and as one of committed ones does.
+fn ends(client: &mut Client) -> [i64; 2] {
+    [0, 1].map(|level| end(client, level))
 }
 
 #[test]
@@ -52,4 +55,20 @@ fn a_waiting_fetch_is_answered_when_a_transaction_ends_and_no_sooner() {
     let partition = consumer.receive::<FetchResponse>(12).responses.remove(0).partitions.remove(0);
     let aborted = partition.aborted_transactions.unwrap();
     assert_eq!((partition.last_stable_offset, aborted.len(), aborted[0].first_offset), (5, 1, 3));
+}
+
+#[test]
+fn the_committed_end_of_a_log_that_another_program_writes_is_up_to_date() {
+    let mut server = Server::new();
+    let log =
+        Log::builder(Durability::OperatingSystem).open(server.root.path().join("t-0")).unwrap();
+    let mut client = server.restart();
+    let mut sink = log.sink(None).unwrap();
+    for checkpoint in 1..=3 {
+        sink.append(&NewRecord::new(b"result")).unwrap();
+        sink.prepare(checkpoint).unwrap();
+        sink.commit(checkpoint).unwrap();
+        // Each transaction has one record and its marker.
+        assert_eq!(end(&mut client, 1), 2 * checkpoint.cast_signed());
+    }
 }

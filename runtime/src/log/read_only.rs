@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
+use std::time::SystemTime;
 use std::{fmt, mem};
 
 use penstock_core::batch::{BatchHeader, NO_TIMESTAMP};
@@ -38,7 +39,7 @@ struct State {
     truncating: bool,
     waiters: Waiters,
     /// The size and time of the last segment when the extent was discovered.
-    stamp: Option<(u64, Option<i64>)>,
+    stamp: Option<(u64, SystemTime)>,
 }
 
 /// One segment of a log.
@@ -366,10 +367,11 @@ impl ReadOnlyLog {
             return Ok(state.extent);
         }
         let relisted = directory.refresh(force)?;
-        let last = FileKind::Log.of(directory.segment_at_or_before(u64::MAX).unwrap_or(0));
-        let size = directory.open(last)?.map(|file| file.size()).transpose()?;
-        let stamp = size.map(|size| (size, directory.modified(last)));
-        if relisted || stamp != state.stamp || state.extent.needs_discovery(directory)? {
+        let stamp = directory.stamp()?;
+        let is_unchanged = stamp.is_some() && stamp == state.stamp;
+        if relisted || !is_unchanged || state.extent.needs_discovery(directory)? {
+            // If this discovery fails, the next call must not take the old extent for current.
+            state.stamp = None;
             let mut extent = discover(directory, false)?;
             // Files that were opened before a truncation must not be read as if they came after it.
             let mut epoch = state.extent.end().epoch;

@@ -9,6 +9,7 @@ mod collecting;
 mod compacting;
 mod kills;
 mod reading;
+mod refreshing;
 mod sinking;
 mod small_device;
 mod support;

@@ -2,9 +2,8 @@
 
 use std::fs;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use penstock::batch::{Marker, NewRecord};
 use penstock::log::*;
@@ -303,55 +302,4 @@ fn a_log_that_is_being_written_is_not_taken_for_damaged() {
             assert_eq!(log.verify().unwrap().1, []);
         }
     });
-}
-
-/// Readers list a directory that has just changed at every look, which would hide what they cache.
-fn make_old(directory: &Path) {
-    let an_hour_ago = SystemTime::now() - Duration::from_secs(3600);
-    fs::File::open(directory).unwrap().set_modified(an_hour_ago).unwrap();
-}
-
-#[test]
-fn a_deletion_that_removes_no_file_shows_to_readers_of_the_files() {
-    let directory = tempdir().unwrap();
-    let log = lazy().index_interval(0).open(&directory).unwrap();
-    fill(&log, 0..10, 100);
-    make_old(directory.path());
-    let files = ReadOnlyLog::open(&directory).unwrap();
-    for start in [0, 3, 4] {
-        log.delete_before(start).unwrap();
-        assert_eq!(files.extent().unwrap().start_offset(), start);
-        let mut reader = files.reader(ReadOptions::new());
-        assert_eq!(reader.next_record().unwrap().unwrap().offset, start);
-    }
-}
-
-#[test]
-fn a_deletion_that_removes_no_file_overtakes_every_kind_of_reader() {
-    let directory = tempdir().unwrap();
-    let log = lazy().index_interval(0).open(&directory).unwrap();
-    fill(&log, 0..10, 100);
-    make_old(directory.path());
-    for (log_to_read, first) in [(&*log, 0), (&ReadOnlyLog::open(&directory).unwrap(), 3)] {
-        let mut reader = log_to_read.reader(ReadOptions::new().max_bytes(0));
-        assert_eq!(reader.next_record().unwrap().unwrap().offset, first);
-        log.delete_before(first + 3).unwrap();
-        let overtaken = reader.next_record().unwrap_err().log_error();
-        assert_eq!(overtaken, Some(LogError::OutOfRange { start: first + 3, end: 10 }));
-    }
-}
-
-#[test]
-fn a_deletion_that_a_broker_notes_later_shows_to_readers_of_the_files() {
-    let root = tempdir().unwrap();
-    let directory = root.path().join("t-0");
-    fill(&lazy().open(&directory).unwrap(), 0..10, 1);
-    fs::remove_file(directory.join("penstock.checkpoint")).unwrap();
-    make_old(&directory);
-    let files = ReadOnlyLog::open(&directory).unwrap();
-    for start in [0, 3, 4] {
-        let note = format!("0\n1\nt 0 {start}\n");
-        fs::write(root.path().join("log-start-offset-checkpoint"), note).unwrap();
-        assert_eq!(files.extent().unwrap().start_offset(), start);
-    }
 }

@@ -7,15 +7,15 @@ use std::{fs, io};
 
 use super::broker;
 
-/// When the directory last changed, or the file beside it in which a broker notes its first offset.
-fn last_change(directory: &Path) -> io::Result<SystemTime> {
+/// The times of the directory, and of the file beside it in which a broker notes its first offset.
+fn last_changes(directory: &Path) -> io::Result<[SystemTime; 2]> {
     let modified = |path: &Path| fs::metadata(path)?.modified();
     let noted = modified(&broker::start_offsets_path(directory)).unwrap_or(UNIX_EPOCH);
-    Ok(modified(directory)?.max(noted))
+    Ok([modified(directory)?, noted])
 }
 
 /// Whether any change from now on is sure to get a later time than `modified`.
-fn is_past_clock_grain(modified: SystemTime) -> bool {
+pub(super) fn is_past_clock_grain(modified: SystemTime) -> bool {
     let in_whole_seconds =
         modified.duration_since(UNIX_EPOCH).is_ok_and(|it| it.subsec_nanos() == 0);
     let grain = Duration::from_millis(if in_whole_seconds { 2000 } else { 20 });
@@ -27,18 +27,18 @@ pub(super) struct Listing {
     /// The offsets of a broker's producer snapshots.
     pub(super) snapshots: BTreeSet<u64>,
     pub(super) start_offset: u64,
-    /// The time of the last change, if any later one is sure to alter it.
-    modified: Option<SystemTime>,
+    /// The times of the last changes, if any later change is sure to alter them.
+    modified: Option<[SystemTime; 2]>,
 }
 
 impl Listing {
     pub(super) fn read(path: &Path) -> io::Result<Self> {
-        let modified = last_change(path)?;
+        let modified = last_changes(path)?;
         let mut listing = Self {
             segments: BTreeSet::new(),
             snapshots: BTreeSet::new(),
             start_offset: broker::start_offset(path),
-            modified: Some(modified).filter(|&it| is_past_clock_grain(it)),
+            modified: Some(modified).filter(|times| times.iter().copied().all(is_past_clock_grain)),
         };
         listing.add(path)?;
         // One pass can miss a file that is being renamed, which would look like a gap in the
@@ -50,7 +50,7 @@ impl Listing {
     }
 
     pub(super) fn is_current(&self, path: &Path) -> io::Result<bool> {
-        Ok(self.modified == Some(last_change(path)?))
+        Ok(self.modified == Some(last_changes(path)?))
     }
 
     fn add(&mut self, path: &Path) -> io::Result<()> {

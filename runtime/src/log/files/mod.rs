@@ -18,7 +18,7 @@ use std::{fmt, fs};
 
 pub(crate) use handles::Handle;
 use handles::Handles;
-use listing::Listing;
+use listing::{Listing, is_past_clock_grain};
 pub(crate) use locks::WriterLock;
 use penstock_core::log::{File, FileKind, FileName, Foreign, Storage, StorageError};
 
@@ -148,6 +148,16 @@ impl Directory {
         self.handles.forget_all();
         *listing = Listing::read(&self.path).map_err(explain("the directory"))?;
         Ok(true)
+    }
+
+    /// The size and the time of the last segment, if any later write is sure to alter them. The
+    /// size alone does not tell, since a broker may preallocate its segments.
+    pub(super) fn stamp(&self) -> Result<Option<(u64, SystemTime)>, StorageError> {
+        let last = FileKind::Log.of(self.segment_at_or_before(u64::MAX).unwrap_or(0));
+        let Some(handle) = self.handle(last).map_err(explain(last))? else { return Ok(None) };
+        let metadata = handle.file.metadata().map_err(explain(last))?;
+        let modified = metadata.modified().map_err(explain(last))?;
+        Ok(is_past_clock_grain(modified).then_some((metadata.len(), modified)))
     }
 
     fn listing(&self) -> RwLockReadGuard<'_, Listing> {

@@ -55,7 +55,8 @@ impl ReadOnlyLog {
         Ok(stable_within(&tracker, &extent))
     }
 
-    /// As [`stable_offset`](Self::stable_offset), if that needs no file to be read.
+    /// As [`stable_offset`](Self::stable_offset), if that needs no file to be read. What
+    /// another process has written counts only once [`extent`](Self::extent) has seen it.
     #[doc(hidden)]
     pub fn known_stable_offset(&self) -> Option<u64> {
         let extent = self.shown();

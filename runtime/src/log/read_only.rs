@@ -366,12 +366,15 @@ impl ReadOnlyLog {
         if self.0.published {
             return Ok(state.extent);
         }
+        // If anything below fails, the next call must not take the old extent for current.
+        let known = state.stamp.take();
         let relisted = directory.refresh(force)?;
         let stamp = directory.stamp()?;
-        let is_unchanged = stamp.is_some() && stamp == state.stamp;
-        if relisted || !is_unchanged || state.extent.needs_discovery(directory)? {
-            // If this discovery fails, the next call must not take the old extent for current.
-            state.stamp = None;
+        let is_unchanged = !relisted
+            && stamp.is_some()
+            && stamp == known
+            && state.extent.has_bytes_after_end(directory) == Ok(false);
+        if !is_unchanged || state.extent.needs_discovery(directory)? {
             let mut extent = discover(directory, false)?;
             // Files that were opened before a truncation must not be read as if they came after it.
             let mut epoch = state.extent.end().epoch;
@@ -380,8 +383,8 @@ impl ReadOnlyLog {
                 extent = discover(directory, true)?;
             }
             state.extent = extent;
-            state.stamp = stamp;
         }
+        state.stamp = stamp;
         Ok(state.extent)
     }
 }

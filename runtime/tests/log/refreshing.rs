@@ -85,23 +85,81 @@ fn a_directory_that_is_replaced_by_an_older_one_is_read_afresh() {
     assert_eq!(files.extent().unwrap().end_offset(), 20);
 }
 
+/// A broker's segment that has its full size from the start, and holds only zeroes so far.
+struct Preallocated {
+    file: fs::File,
+    /// Four batches of one record, for the test to write.
+    batches: Vec<Vec<u8>>,
+    modified: SystemTime,
+}
+
+impl Preallocated {
+    fn new(directory: &Path) -> Self {
+        fill(&lazy().open(directory).unwrap(), 0..4, 100);
+        fs::remove_file(directory.join("penstock.checkpoint")).unwrap();
+        let path = directory.join(FileKind::Log.of(0).to_string());
+        let bytes = fs::read(&path).unwrap();
+        let batches = bytes.chunks(bytes.len() / 4).map(<[u8]>::to_vec).collect();
+        let file = fs::File::create(&path).unwrap();
+        file.set_len(1 << 14).unwrap();
+        set_age(directory, 60);
+        set_age(&path, 60);
+        let modified = file.metadata().unwrap().modified().unwrap();
+        Self { file, batches, modified }
+    }
+
+    /// The file's time stays, as it does within one tick of the clock or during one slow write.
+    fn write(&self, position: usize, bytes: &[u8]) {
+        self.file.write_all_at(bytes, position as u64).unwrap();
+        self.file.set_modified(self.modified).unwrap();
+    }
+}
+
 #[test]
 fn an_append_that_changes_neither_the_size_nor_the_time_of_a_preallocated_segment_shows() {
     let directory = tempdir().unwrap();
-    fill(&lazy().open(&directory).unwrap(), 0..4, 1);
-    fs::remove_file(directory.path().join("penstock.checkpoint")).unwrap();
-    let path = directory.path().join(FileKind::Log.of(0).to_string());
-    let batches = fs::read(&path).unwrap();
-    let segment = fs::File::create(&path).unwrap();
-    segment.set_len(1 << 14).unwrap();
-    set_age(directory.path(), 60);
-
-    // A time that is still to come stands for a tick of the clock that has not ended.
-    let this_tick = SystemTime::now() + Duration::from_secs(3600);
+    let segment = Preallocated::new(directory.path());
     let files = ReadOnlyLog::open(&directory).unwrap();
-    for (offset, batch) in (0..).zip(batches.chunks(batches.len() / 4)) {
-        segment.write_all_at(batch, offset * batch.len() as u64).unwrap();
-        segment.set_modified(this_tick).unwrap();
-        assert_eq!(files.extent().unwrap().end_offset(), offset + 1);
+    for (offset, batch) in segment.batches.iter().enumerate() {
+        segment.write(offset * batch.len(), batch);
+        assert_eq!(files.extent().unwrap().end_offset(), offset as u64 + 1);
     }
+}
+
+#[test]
+fn a_batch_in_a_preallocated_segment_shows_only_once_it_is_whole() {
+    let directory = tempdir().unwrap();
+    let segment = Preallocated::new(directory.path());
+    let files = ReadOnlyLog::open(&directory).unwrap();
+    let count_records = || {
+        let mut reader = files.reader(ReadOptions::new());
+        std::iter::from_fn(|| reader.next_record().unwrap().map(drop)).count()
+    };
+    for (offset, batch) in segment.batches.iter().enumerate() {
+        let last_to_write = batch.iter().rposition(|&byte| byte != 0).unwrap();
+        for written in 0..=last_to_write {
+            segment.write(offset * batch.len(), &batch[..written]);
+            assert_eq!(files.extent().unwrap().end_offset(), offset as u64, "{written} bytes");
+            assert_eq!(count_records(), offset, "{written} bytes");
+        }
+        segment.write(offset * batch.len(), batch);
+        assert_eq!(count_records(), offset + 1);
+    }
+}
+
+#[test]
+fn a_spoilt_batch_that_a_broker_had_finished_is_damage_even_in_a_preallocated_segment() {
+    let directory = tempdir().unwrap();
+    let segment = Preallocated::new(directory.path());
+    let mut bytes = segment.batches.concat();
+    *bytes.last_mut().unwrap() ^= 1;
+    segment.write(0, &bytes);
+    fs::write(directory.path().join("00000000000000000004.snapshot"), []).unwrap();
+
+    let mut reader = ReadOnlyLog::open(&directory).unwrap().reader(ReadOptions::new());
+    for offset in 0..3 {
+        assert_eq!(reader.next_record().unwrap().unwrap().offset, offset);
+    }
+    let error = reader.next_record().unwrap_err().log_error();
+    assert!(matches!(error, Some(LogError::Damaged(damage)) if damage.offset == 3), "{error:?}");
 }

@@ -83,6 +83,12 @@ impl Scanner<'_> {
         Ok(BatchHeader::parse(self.peek(self.position, BatchHeader::SIZE)?).ok().flatten())
     }
 
+    /// Whether the place of the next header holds anything but zeroes.
+    pub(in crate::log) fn has_bytes_ahead(&mut self) -> Result<bool, StorageError> {
+        let bytes = self.peek(self.position, BatchHeader::SIZE)?;
+        Ok(bytes.iter().take(BatchHeader::SIZE).any(|&byte| byte != 0))
+    }
+
     fn has_only_a_wrong_length(&mut self) -> Result<bool, StorageError> {
         let whole = self.position..self.end;
         self.claimed()?.map_or(Ok(false), |header| self.crc_matches_over(whole, &header))

@@ -47,22 +47,37 @@ impl Extent {
         let mut scanner =
             Scanner::open(storage, last_segment, checkpoint.gapless_from, &mut buffer[..used])?;
         scanner.seek(storage, u64::MAX)?;
+        let mut last_batch = None;
         let mut damage = loop {
+            let before = (scanner.position, scanner.next_offset);
             match scanner.next(&mut check) {
-                Ok(Some(_)) => {}
+                Ok(Some(_)) => last_batch = Some(before),
                 Ok(None) => break None,
                 Err(LogError::Damaged(damage)) => break Some(damage),
                 Err(error) => return Err(error),
             }
         };
-        let last_size = scanner.position;
+        let mut last_size = scanner.position;
         let size = scanner.end;
-        let end_offset = scanner.next_offset;
+        let mut end_offset = scanner.next_offset;
         if let Some(found) = &mut damage {
             let mut tail = Scanner::open(storage, last_segment, checkpoint.gapless_from, buffer)?;
             tail.position = last_size;
             tail.end = size;
             tail.next_offset = end_offset;
+            // In a preallocated segment, a batch has its whole length while it is being written.
+            if let (Check::Header, Some(last_batch)) = (check, last_batch)
+                && !tail.has_bytes_ahead()?
+            {
+                (tail.position, tail.next_offset) = last_batch;
+                match tail.next(&mut Check::Crc) {
+                    Ok(_) => {}
+                    Err(LogError::Damaged(unfinished)) => *found = unfinished,
+                    Err(error) => return Err(error),
+                }
+                last_size = tail.position;
+                end_offset = tail.next_offset;
+            }
             let claimed = tail.claimed()?.filter(|header| header.base_offset() == end_offset);
             if claimed.is_some_and(|header| header.size() > BATCH_SIZE_MAX) {
                 found.fault = BatchError::TooLarge.into();
@@ -106,6 +121,16 @@ impl Extent {
         let checkpoint = Checkpoint::load(storage)?;
         let start_offset = checkpoint.start_offset.min(self.end_offset);
         Ok(checkpoint.epochs != self.epochs || start_offset != self.start_offset)
+    }
+
+    /// Whether something has been written after the last whole batch. The size of the file does
+    /// not tell, since a broker may fill a segment with zeroes when it makes it.
+    #[doc(hidden)]
+    pub fn has_bytes_after_end(&self, storage: &dyn Storage) -> Result<bool, LogError> {
+        let mut buffer = [0; BatchHeader::SIZE];
+        let mut tail = Scanner::open(storage, self.last_segment, self.gapless_from, &mut buffer)?;
+        tail.position = self.last_size;
+        Ok(tail.has_bytes_ahead()?)
     }
 
     /// The segments that have vanished from the log's start, if any have.

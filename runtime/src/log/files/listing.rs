@@ -15,7 +15,7 @@ fn last_changes(directory: &Path) -> io::Result<[SystemTime; 2]> {
 }
 
 /// Whether any change from now on is sure to get a later time than `modified`.
-pub(super) fn is_past_clock_grain(modified: SystemTime) -> bool {
+fn is_past_clock_grain(modified: SystemTime) -> bool {
     let in_whole_seconds =
         modified.duration_since(UNIX_EPOCH).is_ok_and(|it| it.subsec_nanos() == 0);
     let grain = Duration::from_millis(if in_whole_seconds { 2000 } else { 20 });

@@ -18,7 +18,7 @@ use std::{fmt, fs};
 
 pub(crate) use handles::Handle;
 use handles::Handles;
-use listing::{Listing, is_past_clock_grain};
+use listing::Listing;
 pub(crate) use locks::WriterLock;
 use penstock_core::log::{File, FileKind, FileName, Foreign, Storage, StorageError};
 
@@ -150,14 +150,13 @@ impl Directory {
         Ok(true)
     }
 
-    /// The size and the time of the last segment, if any later write is sure to alter them. The
-    /// size alone does not tell, since a broker may preallocate its segments.
+    /// The size and the time of the last segment, if there is one.
     pub(super) fn stamp(&self) -> Result<Option<(u64, SystemTime)>, StorageError> {
         let last = FileKind::Log.of(self.segment_at_or_before(u64::MAX).unwrap_or(0));
         let Some(handle) = self.handle(last).map_err(explain(last))? else { return Ok(None) };
         let metadata = handle.file.metadata().map_err(explain(last))?;
         let modified = metadata.modified().map_err(explain(last))?;
-        Ok(is_past_clock_grain(modified).then_some((metadata.len(), modified)))
+        Ok(Some((metadata.len(), modified)))
     }
 
     fn listing(&self) -> RwLockReadGuard<'_, Listing> {

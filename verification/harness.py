@@ -8,16 +8,24 @@ import subprocess
 import tempfile
 import time
 import unittest
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 Process = subprocess.Popen[bytes]
 
+# The kernel may offer a port again before the process that it was meant for has bound it.
+recent_ports: deque[int] = deque(maxlen=100)
+
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = int(listener.getsockname()[1])
+        if port not in recent_ports:
+            recent_ports.append(port)
+            return port
 
 
 def command(*arguments: object) -> list[str]:

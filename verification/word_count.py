@@ -62,7 +62,10 @@ class WordCountCase(Case):
         if self.kills < KILLS:
             time.sleep(self.draw.uniform(0, within))
             victim = self.draw.choice(processes)
-            self.assertIn(victim.poll(), (None, 0), "it failed by itself")
+            if victim.poll() not in (None, 0):
+                for process in processes:
+                    process.kill()
+                self.fail(f"it failed by itself: {[it.communicate()[1] for it in processes]}")
             killed = any(process.poll() is None for process in processes)
             self.kills += victim.poll() is None
             victim.kill()

@@ -66,10 +66,12 @@ impl Extent {
             tail.end = size;
             tail.next_offset = end_offset;
             // In a preallocated segment, a batch has its whole length while it is being written.
-            if let (Check::Header, Some(last_batch)) = (check, last_batch)
+            if matches!(check, Check::Header)
+                && let Some((position, next_offset)) = last_batch
                 && !tail.has_bytes_ahead()?
             {
-                (tail.position, tail.next_offset) = last_batch;
+                tail.position = position;
+                tail.next_offset = next_offset;
                 match tail.next(&mut Check::Crc) {
                     Ok(_) => {}
                     Err(LogError::Damaged(unfinished)) => *found = unfinished,
